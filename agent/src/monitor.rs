@@ -81,7 +81,7 @@ impl Meter {
                 let busy = cpu_time?.saturating_sub(last.cpu_time?).div_duration_f64(at - last.at);
                 Some(Amount::from_milli((busy * 1000.0).round() as u64))
             });
-            let usage = Usage { cpus, mem: cgroup.memory_bytes().map(Amount::mib_of) };
+            let usage = Usage { cpus, mem: cgroup.memory_bytes().map(Amount::mib_of), cpu_seconds: None };
             let mut sent = last.filter(|_| is_same_connection).map(|last| last.sent).unwrap_or_default();
             if differs(sent.cpus, usage.cpus, Amount::from_milli(10))
                 || differs(sent.mem, usage.mem, Amount::whole(1))

@@ -33,13 +33,17 @@ use crate::{
     VolumeId, Waiting,
 };
 use autoscale::AutoscaleView;
+use usage::{UsageQuery, UsageReport};
 use views::{
     AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
     ReservationView, TaskDetail, TaskView, TokenView,
 };
 
-pub use tender_protocol::messages::request::{Follow, Override, Read, Rights, Target, TaskFilter};
-pub use tender_protocol::messages::{autoscale, views};
+pub use tender_protocol::messages::records::CommandLine;
+pub use tender_protocol::messages::request::{
+    Follow, FrameworkFilter, Override, Read, Rights, Target, TaskFilter,
+};
+pub use tender_protocol::messages::{autoscale, usage, views};
 pub use tender_protocol::{SandboxPath, Time, TokenId};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -125,15 +129,47 @@ impl Client {
         Page::all(async |after| request!(self, Request::Agents { after } => Agents)).await
     }
 
-    /// Lists the live frameworks, and if asked those that have ended lately.
+    /// Lists the live frameworks, and if asked those that have ended.
     pub async fn frameworks(&self, ended_too: bool) -> Result<Vec<FrameworkView>, Error> {
-        Page::all(async |after| request!(self, Request::Frameworks { after, ended_too } => Frameworks)).await
+        let filter = FrameworkFilter::default();
+        Page::all(async |after| self.page_of_frameworks(ended_too, &filter, after).await).await
+    }
+
+    /// Lists one page of the frameworks that pass the filter. `after` is the `next` of the page before.
+    pub async fn page_of_frameworks(
+        &self,
+        ended_too: bool,
+        filter: &FrameworkFilter,
+        after: Option<FrameworkId>,
+    ) -> Result<Page<FrameworkView, FrameworkId>, Error> {
+        request!(self, Request::Frameworks { after, ended_too, filter: filter.clone(), is_recent_only: false } => Frameworks)
     }
 
     /// Lists the tasks that pass the filter.
     pub async fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskView>, Error> {
-        Page::all(async |after| request!(self, Request::Tasks { after, filter: filter.clone() } => Tasks))
-            .await
+        Page::all(async |after| self.page_of_tasks(filter, after).await).await
+    }
+
+    /// Lists one page of the tasks that pass the filter. `after` is the `next` of the page before.
+    pub async fn page_of_tasks(
+        &self,
+        filter: &TaskFilter,
+        after: Option<TaskId>,
+    ) -> Result<Page<TaskView, TaskId>, Error> {
+        request!(self, Request::Tasks { after, filter: filter.clone() } => Tasks)
+    }
+
+    /// Reports what users or pools have held and used, running tasks included.
+    pub async fn usage(&self, query: UsageQuery) -> Result<UsageReport, Error> {
+        request!(self, Request::Usage(query) => Usage)
+    }
+
+    /// Says why the history is not being kept in full, if it is not.
+    pub async fn history_fault(&self) -> Result<Option<String>, Error> {
+        if self.link.version() == crate::Version::FIRST {
+            return Ok(None);
+        }
+        request!(self, Request::HistoryFault => HistoryFault)
     }
 
     /// Lists the pools that are declared or in use, by path.

@@ -82,7 +82,7 @@ pub use tender_net::{Access, AccessError};
 pub use tender_protocol::messages::submission::{Receipt, Submitted};
 pub use tender_protocol::text;
 pub use tender_protocol::{
-    AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,
+    AgentId, Amount, Attributes, Constraint, Cost, DemandId, FileName, FrameworkId, GangFailure, Health,
     HealthCheck, ImageName, Invalid, Kind, Login, Name, OfferId, Origin, Output, PoolPath, Port, Ports,
     Priority, Quantities, Reason, Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Version,
     Volume, VolumeId, Waiting,

@@ -43,7 +43,7 @@ pub use priority::Priority;
 pub use refusal::Refusal;
 pub use remote_file::{Archive, RemoteFile};
 pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
-pub use status::{Output, Reason, Status, TaskState};
+pub use status::{Cost, Output, Reason, Status, TaskState};
 pub use task::{Blob, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work};
 pub use time::{Time, exponential_backoff};
 pub use version::{TooNew, Version};

@@ -140,7 +140,17 @@ pub const LINE_BYTES: usize = MIB;
 pub const MASTERS: usize = 7;
 /// Live frameworks of one user.
 pub const FRAMEWORKS_PER_USER: usize = 10_000;
-/// Ended tasks that the master remembers.
+/// A task's program and arguments in listings and in the history. Longer ones are cut.
+pub const RECORDED_COMMAND_BYTES: usize = 4 * KIB;
+/// Ends that an agent keeps until the masters have recorded them.
+pub const UNRECORDED_TASKS: usize = 20_000;
+/// The parts that one report of usage can split its period into.
+pub const USAGE_STEPS: usize = 400;
+/// Rows in one report of usage.
+pub const USAGE_ROWS: usize = 20_000;
+/// The logs and the files of results that are kept of one worker.
+pub const ARCHIVED_FILES: usize = 4 * ENDED_SANDBOXES;
+/// Ended tasks that the leader has in memory.
 pub const ENDED_TASKS: usize = 10_000;
 /// Rows in one page of a listing.
 pub const PAGE_ROWS: usize = 256;

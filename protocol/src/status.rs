@@ -11,7 +11,7 @@ use crate::compat::Finding;
 use crate::{Amount, Invalid, PoolPath, TaskId, Time, Version, VolumeId, Work, invalid, limits};
 
 /// A step in a task's life.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Status {
     /// The task that has taken the step.
     pub task: TaskId,
@@ -26,12 +26,32 @@ pub struct Status {
     pub at: Time,
     /// An executor's result.
     pub data: Bytes,
+    /// What the task has really used. It comes with the end of a process.
+    #[since(2, optional)]
+    pub cost: Cost,
+}
+
+/// What a process and its children have used in all. What was not measured is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    /// The CPU time, in seconds.
+    pub cpu_seconds: Option<Amount>,
+    /// The most memory that was in use at once, in MiB.
+    pub peak_mem: Option<Amount>,
 }
 
 impl Status {
     /// A step that the master or the SDK decided, and no agent reported.
     pub fn verdict(task: TaskId, state: TaskState, reason: Reason, at: Time) -> Self {
-        Status { task, sequence: 0, state, reason: Some(reason), at, data: Bytes::new() }
+        Status {
+            task,
+            sequence: 0,
+            state,
+            reason: Some(reason),
+            at,
+            data: Bytes::new(),
+            cost: Cost::default(),
+        }
     }
 
     /// Checks the sizes of the explanation and of the result.

@@ -97,6 +97,9 @@ pub struct Process {
     /// Whether its standard output is a result, of which no part is to be rotated away.
     #[since(2, optional)]
     pub keeps_stdout: bool,
+    /// The files and directories in its sandbox that are kept, with its logs, if the autoscaler stops its agent.
+    #[since(2, optional)]
+    pub results: Vec<SandboxPath>,
 }
 
 /// What is done for a process while it runs.
@@ -228,7 +231,7 @@ impl Process {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let texts =
             [&self.program].into_iter().chain(&self.arg0).chain(&self.dir).chain(&self.args).chain(env);
-        let paths = self.files.iter().map(|file| file.path.as_str());
+        let paths = self.files.iter().map(|file| &file.path).chain(&self.results).map(SandboxPath::as_str);
         let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
             + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts, &self.supervision));
         if bytes > COMMAND_BYTES {

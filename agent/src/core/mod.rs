@@ -18,13 +18,15 @@ use bytes::Bytes;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::executor::ToExecutor;
+use tender_protocol::messages::records::CommandLine;
 use tender_protocol::{
     AgentEpoch, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Term,
     Time, User, VolumeId, Work,
 };
 
-pub use events::{Effect, Event, Launch};
 use executors::Executor;
+
+pub use events::{Effect, Event, Launch};
 pub use resources::TaskLimits;
 pub use state::{AgentState, Record};
 #[cfg(test)]
@@ -157,6 +159,7 @@ impl Core {
     fn handle_master(&mut self, message: ToAgent) {
         match message {
             ToAgent::Registered(epoch) => self.begin(epoch),
+            ToAgent::Recorded(tasks) => self.record(Record::Recorded(tasks)),
             ToAgent::Keep(task) => self.kept.push(task),
             ToAgent::Launch { user, task, volumes, token } => self.launch(user, *task, volumes, token),
             ToAgent::Erase(volume) => {
@@ -207,6 +210,8 @@ impl Core {
         if self.registration.fault != self.registered_fault {
             self.send_to_master(ToMaster::Fault(self.registration.fault.clone()));
         }
+        let ends = self.state.unrecorded().map(|task| ToMaster::Unrecorded(Box::new(task.clone())));
+        self.effects.extend(ends.map(Effect::ToMaster));
         self.resend(None);
         // Their frameworks have been told that these are lost, and may be running them elsewhere.
         let abandoned = self.state.live().filter(|task| task.held.epoch != epoch).map(|task| task.held.id);
@@ -231,6 +236,7 @@ impl Core {
         volumes: Vec<(VolumeId, Amount)>,
         token: Option<Secret>,
     ) {
+        let command = CommandLine::of(&spec, None);
         let TaskSpec { id, name, resources, work, note, unreserved } = spec;
         let (Some(epoch), None) = (self.state.epoch(), self.state.get(id)) else { return };
         let kind = work.kind();
@@ -252,6 +258,7 @@ impl Core {
             note,
             unreserved,
             eviction: None,
+            command,
         };
         self.record(Record::Task(Box::new(state::Task::new(held, gpus, volumes))));
         self.track(id, kind);
@@ -308,7 +315,15 @@ impl Core {
             (state, reason)
         };
         let kind = task.held.kind;
-        let status = Status { task: id, sequence: task.held.sequence + 1, state, reason, at: self.now, data };
+        let status = Status {
+            task: id,
+            sequence: task.held.sequence + 1,
+            state,
+            reason,
+            at: self.now,
+            data,
+            cost: Default::default(),
+        };
         self.record(Record::Status(status.clone()));
         self.send_to_master(ToMaster::Status(status));
         if state.is_terminal() {

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 
 use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::HeldTask;
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::{
-    AgentEpoch, Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, Term, VolumeId,
+    AgentEpoch, Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, TaskState, Term,
+    Time, VolumeId, limits,
 };
 
 /// How many sequence numbers are skipped when statuses may have been forgotten. Were one used again, a late
@@ -42,6 +44,12 @@ pub enum Record {
     /// Why the cluster is having the task killed, or that its owner is.
     #[since(2)]
     Evicted(TaskId, Option<Reason>),
+    /// An end that the masters may lack. Only a snapshot has this record, as otherwise the last status implies it.
+    #[since(2)]
+    Unrecorded(Box<TaskRecord>),
+    /// The masters have these tasks' ends.
+    #[since(2)]
+    Recorded(Vec<TaskId>),
 }
 
 /// A task, from its launch until its end is acknowledged.
@@ -58,6 +66,9 @@ pub struct Task {
     pub volumes: Vec<(VolumeId, Amount)>,
     #[until(1)]
     most_assigned: Quantities,
+    /// When the task began to run.
+    #[since(2, optional)]
+    started: Option<Time>,
 }
 
 impl Task {
@@ -70,11 +81,58 @@ impl Task {
             gpus,
             volumes,
             most_assigned: Quantities::default(),
+            started: None,
         }
     }
 
     pub fn is_live(&self) -> bool {
         !self.held.state.is_terminal()
+    }
+
+    fn apply(&mut self, status: Status) {
+        (self.held.state, self.held.sequence) = (status.state, status.sequence);
+        if status.state == TaskState::Running {
+            self.started.get_or_insert(status.at);
+        }
+        if let Some(Reason::Wrote(output)) = status.reason {
+            self.announced.push(output);
+        }
+        if let Some(health) = health_in(&status) {
+            self.held.health = health;
+            // Only the latest matters, and they must not pile up while a scheduler is away.
+            self.unacknowledged.retain(|earlier| health_in(earlier).is_none());
+        }
+        if let Some(Reason::Found(_)) = status.reason {
+            self.unacknowledged.retain(|earlier| !matches!(earlier.reason, Some(Reason::Found(_))));
+        }
+        self.unacknowledged.push(status);
+    }
+
+    /// The task as the history is to have it, given its last status.
+    fn record_of(&self, end: &Status) -> TaskRecord {
+        let held = &self.held;
+        let (state, reason) = match (end.state, &held.eviction) {
+            (TaskState::Killed, Some(eviction)) => (TaskState::Preempted, Some(Reason::clone(eviction))),
+            _ => (end.state, end.reason.clone()),
+        };
+        TaskRecord {
+            id: held.id,
+            name: held.name.clone(),
+            kind: held.kind,
+            agent: held.epoch.agent,
+            agent_name: None,
+            command: held.command.clone(),
+            resources: held.resources.clone(),
+            gang: None,
+            wanted: None,
+            launched: held.launched,
+            started: self.started,
+            ended: end.at,
+            state,
+            reason,
+            cost: end.cost,
+            is_presumed: false,
+        }
     }
 
     /// What the data in the task's unacknowledged statuses counts for.
@@ -95,6 +153,8 @@ pub struct AgentState {
     state_lost: bool,
     tasks: BTreeMap<TaskId, Task>,
     result_bytes: BTreeMap<FrameworkId, usize>,
+    /// The ends that no leader has said are in the history. They outlast their schedulers' acknowledgements.
+    unrecorded: BTreeMap<TaskId, TaskRecord>,
 }
 
 impl AgentState {
@@ -115,21 +175,20 @@ impl AgentState {
             }
             Record::Task(task) => self.insert(Task { most_assigned: Quantities::default(), ..*task }),
             Record::Spawning(task) => self.update(task, |task| task.spawned = true),
-            Record::Status(status) => self.update(status.task, |task| {
-                (task.held.state, task.held.sequence) = (status.state, status.sequence);
-                if let Some(Reason::Wrote(output)) = status.reason {
-                    task.announced.push(output);
+            Record::Status(status) => {
+                if status.state.is_terminal()
+                    && let Some(task) = self.get_live(status.task)
+                {
+                    self.keep_end(task.record_of(&status));
                 }
-                if let Some(health) = health_in(&status) {
-                    task.held.health = health;
-                    // Only the latest matters, and they must not pile up while a scheduler is away.
-                    task.unacknowledged.retain(|earlier| health_in(earlier).is_none());
+                self.update(status.task, |task| task.apply(status));
+            }
+            Record::Unrecorded(task) => self.keep_end(*task),
+            Record::Recorded(tasks) => {
+                for task in tasks {
+                    self.unrecorded.remove(&task);
                 }
-                if let Some(Reason::Found(_)) = status.reason {
-                    task.unacknowledged.retain(|earlier| !matches!(earlier.reason, Some(Reason::Found(_))));
-                }
-                task.unacknowledged.push(status);
-            }),
+            }
             Record::Acknowledged { task, sequence } => {
                 self.update(task, |task| task.unacknowledged.retain(|status| status.sequence > sequence));
             }
@@ -143,7 +202,9 @@ impl AgentState {
             self.state_lost.then_some(Record::StateLost),
             (self.term > Term(0)).then_some(Record::Term(self.term)),
         ];
-        header.into_iter().flatten().chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
+        let tasks = self.tasks().map(|task| Record::Task(Box::new(task.clone())));
+        let ends = self.unrecorded().map(|task| Record::Unrecorded(Box::new(task.clone())));
+        header.into_iter().flatten().chain(tasks).chain(ends)
     }
 
     pub fn epoch(&self) -> Option<AgentEpoch> {
@@ -180,6 +241,18 @@ impl AgentState {
     /// The size of a framework's unacknowledged results.
     pub fn result_bytes(&self, framework: FrameworkId) -> usize {
         self.result_bytes.get(&framework).copied().unwrap_or(0)
+    }
+
+    pub fn unrecorded(&self) -> impl Iterator<Item = &TaskRecord> {
+        self.unrecorded.values()
+    }
+
+    /// Keeps an end until it is confirmed. A master of version 1 confirms none, so their number is bounded.
+    fn keep_end(&mut self, task: TaskRecord) {
+        self.unrecorded.insert(task.id, task);
+        if self.unrecorded.len() > limits::UNRECORDED_TASKS {
+            self.unrecorded.pop_first();
+        }
     }
 
     fn insert(&mut self, task: Task) {

@@ -51,6 +51,7 @@ async fn answer(read: Read, stream: &mut FrameWriter<SendStream>, disk: &Disk) -
         return stream.write(&Answer::Err(Refusal::NotFound(why))).await;
     }
     match target {
+        Target::Outputs => stream.write(&Answer::Err(Refusal::Invalid("not yet".into()))).await,
         Target::Log(output, follow) | Target::Tail(output, follow) => {
             stream.write(&Answer::Ok(Reply::Proceed)).await?;
             let at = |offset| LogReader::new(layout.logs(task), output, offset, follow == Follow::Closely);

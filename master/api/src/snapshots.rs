@@ -141,7 +141,7 @@ impl Caller {
 
     pub(super) async fn frameworks(&self, ended_too: bool) -> Result<Arc<[FrameworkView]>, Problem> {
         let read = |caller: Caller| async move {
-            all_pages!(caller, |after| Request::Frameworks { after, ended_too } => Frameworks)
+            all_pages!(caller, |after| Request::Frameworks { after, ended_too, filter: Default::default(), is_recent_only: true } => Frameworks)
         };
         self.share(&self.gateway.snapshots.frameworks[usize::from(ended_too)], read(self.clone())).await
     }

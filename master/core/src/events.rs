@@ -7,12 +7,14 @@ use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::messages::submission::Submission;
+use tender_protocol::messages::usage::UsageQuery;
 use tender_protocol::messages::{PeerKind, Secret};
-use tender_protocol::{Blob, Digest, FrameworkId, Refusal, Term, User, Version};
+use tender_protocol::{AgentId, Blob, Digest, FrameworkId, Refusal, Term, User, Version};
 
 use crate::cluster::SessionId;
-use crate::controllers::{ProviderCall, ProviderResult};
-use crate::state::Command;
+use crate::controllers::{Archiving, ProviderCall, ProviderResult};
+use crate::history::Unrecorded;
+use crate::state::{Archive, Command};
 
 /// Names a request until it is answered, which happens exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +86,20 @@ pub enum Event {
     },
     /// The commands of [`Effect::Store`], once durable and in the same order.
     Stored(Command, Waiter),
+    /// A [`Command::Record`] was left out of the log for this reason. It comes in the place of its [`Event::Stored`].
+    NotRecorded(String),
+    /// A [`Request::Read`] for a framework that the registry has forgotten, and whose owner the history has.
+    PastRead {
+        session: SessionId,
+        id: RequestId,
+        owner: User,
+        agent: AgentId,
+        read: Box<Read>,
+    },
+    /// Most masters have the packs of an [`Effect::Archive`]. It is answered like a request, once that is stored.
+    Packed(RequestId, AgentId, Box<Archive>),
+    /// What has come of an [`Effect::Archive`].
+    Archived(Archiving, Result<(), String>),
 }
 
 /// An output of the core, which the event loop carries out.
@@ -96,6 +112,7 @@ pub enum Effect {
     Answer(RequestId, Result<RequestAction, Refusal>),
     Store(Command, Waiter),
     Provide(Box<ProviderCall>),
+    Archive(Archiving),
 }
 
 /// Who is waiting for a command to be stored.
@@ -122,4 +139,8 @@ pub enum RequestAction {
     Replicate(User),
     /// Seal this token into a link to the dashboard.
     SignIn(Secret),
+    /// Answer from the history, with what that may lack.
+    ReportUsage(UsageQuery, Unrecorded),
+    /// Read from this pack of the user, as the agent has gone.
+    ReadPack(User, Blob, Read),
 }

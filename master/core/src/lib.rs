@@ -8,12 +8,14 @@
 //!
 //! | Module | Holds |
 //! |---|---|
+//! | [`history`] | The batches in which the past is recorded, and the arithmetic of accounting |
 //! | [`state`] | The replicated state, and the commands that change it |
 //! | `cluster` | What only the leader knows: sessions, agents, frameworks and tasks, and a read-only view of it all |
-//! | `controllers` | Drivers, drains and autoscaling, which read that view and propose actions |
+//! | `controllers` | Drivers, drains, autoscaling and recording, which read that view and propose actions |
 //! | `query`, `admission`, `compat` | Functions of the view: listings, checks of requests, and what Mesos needs |
 //! | `leader` | The [`Core`], which handles events and makes every change |
 
+pub mod history;
 pub mod state;
 
 mod admission;
@@ -26,8 +28,8 @@ mod metrics;
 mod query;
 
 pub use cluster::SessionId;
-pub use controllers::{NewWorker, ProviderCall, ProviderResult, Provisioning};
+pub use controllers::{Archiving, NewWorker, ProviderCall, ProviderResult, Provisioning};
 pub use events::{Effect, Event, LeaderRequest, RequestAction, RequestId, Waiter};
+pub use history::SAMPLE_INTERVAL;
 pub use leader::{Core, Keys, Timeouts};
 pub use metrics::register;
-pub use query::SAMPLE_INTERVAL;

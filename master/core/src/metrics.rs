@@ -1,14 +1,20 @@
-//! What the leader counts and times, for Prometheus. No label holds a name, so there are only so many.
+//! What the leader counts and times, for Prometheus. Only so many labels hold a name.
+
+use std::collections::hash_map::Entry;
 
 use prometheus::core::Collector;
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
+use prometheus::{
+    Counter, CounterVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+};
 use tender_allocator::Offer;
 use tender_protocol::messages::history::{AgentChange, FrameworkChange};
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{TaskState, Time};
+use tender_protocol::{Kind, PoolPath, TaskState, Time, User, limits};
 
 use crate::cluster::TaskChange;
 
+const CHARGED: [Kind; 3] = [Kind::Cpus, Kind::Mem, Kind::Gpus];
 const LATENCY_SECONDS: [f64; 14] =
     [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0];
 
@@ -26,6 +32,17 @@ pub(crate) struct Metrics {
     agent_timeouts: IntCounter,
     framework_failures: IntCounter,
     pub(crate) provider_failures: IntCounter,
+    pub(crate) is_history_paused: IntGauge,
+    held: CounterVec,
+    cpu: CounterVec,
+    /// The counters of the first users and pools to have had a task end.
+    accounts: foldhash::HashMap<(User, PoolPath), Account>,
+}
+
+/// What the ended tasks of one user in one pool have held, by [`CHARGED`] kind, and have used.
+struct Account {
+    held: [Counter; CHARGED.len()],
+    cpu: Counter,
 }
 
 /// Adds a metric whose name and labels are written in the code.
@@ -45,7 +62,27 @@ impl Default for Metrics {
         let ends = Opts::new("tender_tasks_ended_total", "Tasks that have ended, by their last state.");
         let ends = register(&registry, IntCounterVec::new(ends, &["state"]));
         let terminal = TaskState::ALL.into_iter().filter(|state| state.is_terminal());
+        let by =
+            |name, help, labels: &[&str]| register(&registry, CounterVec::new(Opts::new(name, help), labels));
         Metrics {
+            is_history_paused: register(
+                &registry,
+                IntGauge::new(
+                    "tender_history_paused",
+                    "Whether the details of tasks are not being recorded.",
+                ),
+            ),
+            held: by(
+                "tender_held_resource_seconds_total",
+                "What ended tasks have held, times for how long. Memory is in MiB.",
+                &["user", "pool", "resource"],
+            ),
+            cpu: by(
+                "tender_used_cpu_seconds_total",
+                "The CPU time that ended tasks have used.",
+                &["user", "pool"],
+            ),
+            accounts: Default::default(),
             offers: counter("tender_offers_total", "Offers made."),
             expired_offers: counter("tender_offers_expired_total", "Offers that were not answered in time."),
             offer_latency: latency(
@@ -94,6 +131,25 @@ impl Metrics {
         {
             self.launch_latency.observe(now.since(launched).as_secs_f64());
         }
+    }
+
+    /// Counts what an ended task has held and used. Beyond the limit on labels, its user and pool are `*`.
+    pub(crate) fn charge(&mut self, user: &User, pool: &PoolPath, task: &TaskRecord) {
+        let counters = |user: &str, pool: &str| Account {
+            held: CHARGED.map(|kind| self.held.with_label_values(&[user, pool, &kind.to_string()])),
+            cpu: self.cpu.with_label_values(&[user, pool]),
+        };
+        let has_room = self.accounts.len() < limits::MEASURED;
+        let account: &Account = match self.accounts.entry((user.clone(), pool.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) if has_room => new.insert(counters(user.as_str(), pool.as_str())),
+            Entry::Vacant(_) => &counters("*", "*"),
+        };
+        let seconds = task.ended.since(task.launched).as_secs_f64();
+        for (counter, kind) in account.held.iter().zip(&CHARGED) {
+            counter.inc_by(task.resources.get(kind).as_f64() * seconds);
+        }
+        account.cpu.inc_by(task.cost.cpu_seconds.unwrap_or_default().as_f64());
     }
 
     pub(crate) fn task_ended(&self, state: TaskState) {

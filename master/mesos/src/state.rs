@@ -53,8 +53,8 @@ impl Gateway {
 
     async fn read(&self, link: &Link) -> Result<Cluster, LinkError> {
         let agents = listing!(link, |after| Request::Agents { after } => Agents);
-        let frameworks = listing!(link, |after| Request::Frameworks { after, ended_too: true } => Frameworks);
-        let filter = &TaskFilter { ended_too: true, ..TaskFilter::default() };
+        let frameworks = listing!(link, |after| Request::Frameworks { after, ended_too: true, filter: Default::default(), is_recent_only: true } => Frameworks);
+        let filter = &TaskFilter { ended_too: true, is_recent_only: true, ..TaskFilter::default() };
         let tasks = listing!(link, |after| Request::Tasks { after, filter: filter.clone() } => Tasks);
         let consensus = &self.shared.consensus;
         let with_total = |agent: AgentView| {

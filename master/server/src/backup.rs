@@ -1,17 +1,19 @@
 //! Backups, and new clusters made from them.
 //!
 //! A backup is a line, `tender-backup VERSION SHA-256 LENGTH`, and then that many bytes with that hash: the authority,
-//! the registry and the list of kept files, in the cluster's version. The content of each of those files follows.
+//! the registry and the list of kept files, in the cluster's version. The content of each of those files follows,
+//! and from version 2 on the history.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use tender_core::state::Registry;
+use tender_history::{History, Reader, Retention};
 use tender_net::transfer;
 use tender_protocol::crypto::Hasher;
 use tender_protocol::{Blob, Digest, User, Version, codec};
@@ -29,6 +31,7 @@ const DAMAGED: &str = "it is damaged or cut short";
 /// A reader of the bytes of a backup. While it lives, its files are not removed from the cache.
 #[derive(Clone)]
 pub(crate) struct Backup {
+    version: Version,
     /// All that comes before the files.
     start: Cursor<Bytes>,
     /// The files that have not been opened yet.
@@ -58,7 +61,21 @@ impl Backup {
         let version = registry.version();
         let content = codec::encode(version, &(authority, registry, list))?;
         let header = format!("{MAGIC} {version} {} {}\n", Digest::of(&content), content.len());
-        Ok(Backup { start: Cursor::new([header.into_bytes(), content].concat().into()), files, open: None })
+        Ok(Backup {
+            version,
+            start: Cursor::new([header.into_bytes(), content].concat().into()),
+            files,
+            open: None,
+        })
+    }
+
+    /// Writes the whole backup, with this history.
+    pub(crate) fn write_with(mut self, history: &Reader, sink: &mut dyn Write) -> Result<()> {
+        io::copy(&mut self, sink)?;
+        if self.version > Version::FIRST {
+            history.export(0, sink)?;
+        }
+        Ok(())
     }
 }
 
@@ -104,7 +121,7 @@ pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
 /// directory.
 pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
     let about = || format!("cannot restore from {}", source.display());
-    let mut backup = open(source).with_context(about)?;
+    let (mut backup, stopped) = open(source).with_context(about)?;
     let (authority, mut registry, files) = decode(&mut backup).with_context(about)?;
     let data_dir = DataDir::open(dir)?;
     let (DirState::Empty, _) = data_dir.inspect()? else {
@@ -114,8 +131,25 @@ pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
     for (user, blob) in files {
         extract(&mut backup, blob, cache.reserve(&user, blob, u64::MAX)?.path()).with_context(about)?;
     }
+    let history = data_dir.history(Retention::ALL)?;
+    if let Some(stopped) = stopped {
+        copy_history(&stopped, &history, dir).with_context(about)?;
+    } else if registry.version() > Version::FIRST {
+        history.import(&mut backup).with_context(about)?;
+    }
+    registry.skip_batches(history.read()?.last_batch());
     registry.skip_ahead(Clock::start().now());
     data_dir.bootstrap(&authority, address, &registry).map(drop)
+}
+
+/// Copies a stopped master's history by way of a file in `dir`, and adds what had yet to get there from its log.
+fn copy_history(stopped: &DataDir, history: &History, dir: &Path) -> Result<()> {
+    let mut copy = tempfile::tempfile_in(dir)?;
+    stopped.history(Retention::ALL)?.read()?.export(0, &mut BufWriter::new(&copy))?;
+    copy.rewind()?;
+    history.import(&mut BufReader::new(copy))?;
+    stopped.store.latest(|number, batch| history.enqueue(number, batch))?;
+    history.flush()
 }
 
 /// Copies the next file of a backup to `path`, if it matches its hash.
@@ -129,10 +163,11 @@ fn extract(backup: &mut impl Read, blob: Blob, path: &Path) -> Result<()> {
     Ok(transfer::make_durable(path)?)
 }
 
-/// Reads a backup file, or makes a backup of a stopped master's directory.
-fn open(source: &Path) -> Result<Box<dyn BufRead>> {
+/// Reads a backup file, or makes a backup of a stopped master's directory. That one has no history, which is
+/// still in the directory.
+fn open(source: &Path) -> Result<(Box<dyn BufRead>, Option<DataDir>)> {
     if !source.is_dir() {
-        return Ok(Box::new(BufReader::new(File::open(source)?)));
+        return Ok((Box::new(BufReader::new(File::open(source)?)), None));
     }
     let not_a_masters = || anyhow!("it is not the folder of a cluster's master");
     ensure!(DataDir::is_at(source), not_a_masters());
@@ -146,5 +181,6 @@ fn open(source: &Path) -> Result<Box<dyn BufRead>> {
     let (DirState::Member(_, authority), registry) = data_dir.inspect()? else {
         return Err(not_a_masters());
     };
-    Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &data_dir.files()?)?)))
+    let backup = Backup::new(&authority, &registry, &data_dir.files()?)?;
+    Ok((Box::new(BufReader::new(backup)), Some(data_dir)))
 }

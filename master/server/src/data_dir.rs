@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tender_core::state::Registry;
+use tender_history::{History, Retention};
 use tender_sys::cache::Cache;
 use tender_sys::files::DirLock;
 use tender_sys::random_number;
@@ -42,6 +43,13 @@ impl DataDir {
         path.join(Self::STORE).exists()
     }
 
+    /// Opens the history, or begins one.
+    pub(crate) fn history(&self, retention: Retention) -> Result<History> {
+        History::open(&self.path.join("history.redb"), retention).context(
+        "cannot open the history; if the other masters are up, move this one's folder aside and start it with --join, or else --restore a backup; to go on without it, remove that file",
+    )
+    }
+
     /// Opens the cache of uploaded files.
     pub(crate) fn files(&self) -> Result<Cache> {
         Ok(Cache::open(self.path.join("files"))?)
@@ -52,7 +60,7 @@ impl DataDir {
         let dir = self.path.display();
         ensure!(self.store.get(&store::REMOVED)?.is_none(), REMOVED);
         let (registry, members) =
-            self.store.latest().with_context(|| format!("cannot use the store in {dir}"))?;
+            self.store.latest(|_, _| {}).with_context(|| format!("cannot use the store in {dir}"))?;
         let state = match (self.store.get(&store::ID)?, Authority::load(&self.authority_file())?) {
             (Some(id), Some(authority)) if members.has_vote(id) => DirState::Member(id, authority),
             (Some(id), Some(authority)) => DirState::Joining(id, authority),

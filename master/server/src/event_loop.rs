@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
 use tender_core::state::{Command, Proposal, Registry};
 use tender_core::{
-    Core, Effect, Event, Keys, ProviderCall, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
+    Archiving, Core, Effect, Event, Keys, ProviderCall, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts,
+    Waiter,
 };
 use tender_net::Inbox;
 use tender_policy::Policy;
@@ -18,6 +19,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+use crate::past::{archiving, upkeep};
 use crate::provider::Provider;
 use crate::raft::{BATCH_BYTES, Consensus};
 use crate::rpc::{CoreAnswer, Input, LeaderState, Peers, Shared};
@@ -33,13 +35,15 @@ struct EventLoop {
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
     /// The calls that wait for the provider. The core has few open at a time.
     provider_calls: mpsc::UnboundedSender<Box<ProviderCall>>,
+    /// The workers whose output is to be moved. The core has few such orders open at a time.
+    archivings: mpsc::UnboundedSender<Archiving>,
     /// Where the answer to each open request goes.
     answers: HashMap<RequestId, oneshot::Sender<CoreAnswer>>,
 }
 
 /// What a master needs in each term in which it leads.
 pub(crate) struct Leadership<'a> {
-    pub(crate) shared: &'a Shared,
+    pub(crate) shared: &'a Arc<Shared>,
     pub(crate) options: &'a Options,
     /// The policy that is about to be applied. It stands in for a stored one that names modules which this master
     /// lacks.
@@ -86,6 +90,7 @@ impl Leadership<'_> {
         let mut core = Core::new(registry, policy, timeouts, keys, clock.now());
         core.set_provisioning(options.autoscale.provisioning());
         let (provider_calls, queued_calls) = mpsc::unbounded_channel();
+        let (archivings, mut queued_archivings) = mpsc::unbounded_channel();
         let (proposals, proposed) = mpsc::unbounded_channel();
         let inbox = Inbox::default();
         let state = Arc::new(LeaderState {
@@ -100,6 +105,7 @@ impl Leadership<'_> {
             consensus: consensus.clone(),
             proposals,
             provider_calls,
+            archivings,
             answers: HashMap::new(),
         };
         // As a task of its own, its turn comes after those of the connections that have something for it.
@@ -107,11 +113,14 @@ impl Leadership<'_> {
         task.spawn(event_loop.run(clock, inbox));
         shared.leader_state.send_replace(Some(state.clone()));
         let raise_version = async |version| state.send(Event::MastersHave(version)).await;
+        let orders = stream::poll_fn(|context| queued_archivings.poll_recv(context));
+        let archive = |order| archiving::run(order, shared, &state, &options.past);
         tokio::select! {
             // A panic also closes the channels, which must not pass for the end of the term.
             biased;
             Some(Err(error)) = task.join_next() => std::panic::resume_unwind(error.into_panic()),
-            () = commit(consensus, term, proposed, &state) => {}
+            () = commit(shared, term, proposed, &state) => {}
+            () = orders.for_each_concurrent(None, archive) => {}
             () = ask_for_samples(&state) => {}
             never = consensus.raise_version_when_due(raise_version) => never,
             () = self.call_provider(queued_calls, &state) => {}
@@ -148,7 +157,7 @@ async fn ask_for_samples(state: &LeaderState) {
 
 /// Commits the core's commands until the term is over. Commands that arrive during one commit share the next.
 async fn commit(
-    consensus: &Consensus,
+    shared: &Shared,
     term: Term,
     mut proposed: mpsc::UnboundedReceiver<(Command, Waiter)>,
     state: &LeaderState,
@@ -162,12 +171,25 @@ async fn commit(
             bytes += codec::encoded_len(&next.0);
             batch.push(next);
         }
-        let commands = batch.iter().map(|(command, _)| command.clone()).collect();
-        if !consensus.propose(Proposal { term, commands }).await {
+        let is_record = |command: &Command| matches!(command, Command::Record(_));
+        let has_records = batch.iter().any(|(command, _)| is_record(command));
+        let lack = if has_records { upkeep::lack_of_room(&shared.history, &shared.dir) } else { None };
+        let refusal = |command: &Command| lack.filter(|_| is_record(command));
+        let commands: Vec<_> = batch
+            .iter()
+            .map(|(command, _)| command)
+            .filter(|command| refusal(command).is_none())
+            .cloned()
+            .collect();
+        if !commands.is_empty() && !shared.consensus.propose(Proposal { term, commands }).await {
             return;
         }
         for (command, waiter) in batch {
-            state.send(Event::Stored(command, waiter)).await;
+            let event = match refusal(&command) {
+                Some(why) => Event::NotRecorded(why.into()),
+                None => Event::Stored(command, waiter),
+            };
+            state.send(event).await;
         }
     }
 }
@@ -216,6 +238,7 @@ impl EventLoop {
                     }
                 }
                 Effect::Store(command, waiter) => drop(self.proposals.send((command, waiter))),
+                Effect::Archive(order) => drop(self.archivings.send(order)),
                 Effect::Provide(call) => drop(self.provider_calls.send(call)),
             }
         }

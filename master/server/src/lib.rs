@@ -2,10 +2,12 @@
 //!
 //! [`Master`] opens a data directory and runs the parts. `rpc` serves QUIC connections, and `raft` agrees with the
 //! other masters on a log, which `store` keeps on disk. While this master leads, `event_loop` feeds the core what
-//! arrives and carries out its effects. The gateways for HTTP and for Mesos are crates of their own, which see
+//! arrives and carries out its effects. `past` keeps what has ended.
+//! The gateways for HTTP and for Mesos are crates of their own, which see
 //! [`Shared`].
 
 pub mod backup;
+pub mod past;
 pub mod provider;
 pub mod security;
 

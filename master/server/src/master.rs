@@ -22,6 +22,7 @@ use crate::audit_log::AuditLog;
 use crate::data_dir::{DataDir, DirState};
 use crate::event_loop::Leadership;
 use crate::options::Options;
+use crate::past::upkeep;
 use crate::policy_watch::Watches;
 use crate::provider::Provider;
 use crate::raft::{Consensus, joining};
@@ -108,10 +109,14 @@ impl Master {
         let endpoint =
             quic::endpoint_on(socket, config, Some(server_config.clone()), Arc::new(RecvLoop::default()))?;
         let url = format!("{}://{address}", if options.is_https() { "https" } else { "http" });
-        let (consensus, raft) = Consensus::start(id, address, data_dir.store.clone(), client_config).await?;
+        let history = Arc::new(data_dir.history(options.past.retention())?);
+        let (consensus, raft) =
+            Consensus::start(id, address, data_dir.store.clone(), history.clone(), client_config).await?;
         let cache = data_dir.files()?;
         let shared = Arc::new(Shared {
             consensus,
+            history,
+            dir: dir.into(),
             authority,
             audit_log: AuditLog::new(dir.join("audit.log")),
             url,
@@ -195,6 +200,7 @@ impl Master {
                 Err(error) = leadership.lead_when_elected() => Err(error),
                 (error, ..) = thread_failure => Err(error),
                 () = rpc::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
+                Err(error) = upkeep::run(&shared.history, self.options.past.history_age) => Err(error),
                 never = remove_unused_files(shared) => never,
                 // Until the master is ready, its copy of the registry can lack the end of its log.
                 never = ready.then(|_| shared.keep_files()) => never,

@@ -13,9 +13,9 @@ use tender_policy::{Modules, Source};
 use tender_protocol::User;
 use tender_sys::program::{self, timeout};
 
-use crate::provider;
 use crate::rpc::Shared;
 use crate::thread::Running;
+use crate::{past, provider};
 
 /// How a master is set up, apart from its data directory. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
@@ -72,6 +72,10 @@ pub struct Options {
     /// How the master gets workers.
     #[command(flatten)]
     pub autoscale: provider::Options,
+
+    /// How much of the past the master keeps.
+    #[command(flatten)]
+    pub past: past::Options,
 
     /// The settings of the gateway for Mesos.
     #[command(flatten)]

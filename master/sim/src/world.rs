@@ -263,7 +263,11 @@ impl<'a> World<'a> {
                 // The provider's rounds are nothing that happens.
                 self.core.handle(Event::Provided(call, Ok(names.unwrap_or_default())), self.now);
             }
-            Effect::Close(..) | Effect::ToAgent(..) | Effect::Welcome(..) | Effect::Answer(..) => {}
+            Effect::Close(..)
+            | Effect::ToAgent(..)
+            | Effect::Welcome(..)
+            | Effect::Answer(..)
+            | Effect::Archive(_) => {}
         }
     }
 
@@ -297,8 +301,15 @@ impl<'a> World<'a> {
     fn end_task(&mut self, machine: usize, task: TaskId, state: TaskState) {
         self.read_meters();
         if self.forget_task(machine, task) {
-            let status =
-                Status { task, sequence: 1, state, reason: None, at: self.now, data: Default::default() };
+            let status = Status {
+                task,
+                sequence: 1,
+                state,
+                reason: None,
+                at: self.now,
+                data: Default::default(),
+                cost: Default::default(),
+            };
             self.tell(Event::FromAgent(self.session_of(machine), ToMaster::Status(status)));
         }
     }

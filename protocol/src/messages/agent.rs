@@ -10,6 +10,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use super::records::{CommandLine, TaskRecord};
+use super::request::Target;
 use crate::codec::Versioned;
 use crate::{
     AgentEpoch, Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Reason, Resources,
@@ -37,6 +39,10 @@ pub enum ToMaster {
     /// Why the agent cannot start tasks, or with no reason, that it can again.
     #[since(2)]
     Fault(Option<String>),
+    /// An end that no leader has confirmed with [`ToAgent::Recorded`]. These follow [`ToAgent::Registered`]; of a later end
+    /// the status says enough.
+    #[since(2)]
+    Unrecorded(Box<TaskRecord>),
 }
 
 /// What the master tells an agent.
@@ -70,6 +76,9 @@ pub enum ToAgent {
     Erase(VolumeId),
     /// Replaces a task's grace period, also if it has been told to end already. Only the Mesos gateway causes it.
     SetGrace(TaskId, Duration),
+    /// The masters have these tasks' ends, so the agent need not keep them.
+    #[since(2)]
+    Recorded(Vec<TaskId>),
 }
 
 /// Who an agent is, as it tells each leader.
@@ -128,13 +137,28 @@ pub struct HeldTask {
     /// Why the cluster has had it killed, which the next leader would not otherwise know.
     #[since(2, optional)]
     pub eviction: Option<Box<Reason>>,
+    #[since(2, optional)]
+    pub command: Option<CommandLine>,
 }
 
 /// What a process and its children use. What the agent cannot measure is absent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Versioned)]
 pub struct Usage {
     /// The CPUs in use, over the last few seconds.
     pub cpus: Option<Amount>,
     /// The memory in use, in MiB, without cached files that the kernel would drop first.
     pub mem: Option<Amount>,
+    /// The CPU time so far, in seconds.
+    #[since(2, optional)]
+    pub cpu_seconds: Option<Amount>,
+}
+
+/// A log, or a file of a result. After [`Target::Outputs`] an agent sends each as an `Option`, and then a `None`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskOutput {
+    pub task: TaskId,
+    /// How to read it.
+    pub target: Target,
+    /// How much of it is on the agent's disk.
+    pub bytes: u64,
 }

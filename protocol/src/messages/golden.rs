@@ -69,11 +69,12 @@ fn process() -> Process {
             stop_delay: 2 * WHILE,
             plain_check: None,
         },
+        results: Vec::new(),
     }
 }
 
 fn usage() -> Usage {
-    Usage { cpus: Some(of("0.5")), mem: None }
+    Usage { cpus: Some(of("0.5")), mem: None, cpu_seconds: None }
 }
 
 fn spec() -> TaskSpec {
@@ -95,6 +96,7 @@ fn status() -> Status {
         reason: Some(Reason::Exited(-1)),
         at: AT,
         data: DATA,
+        cost: Default::default(),
     }
 }
 
@@ -252,8 +254,7 @@ impl Samples {
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, epoch: EPOCH, note: DATA, unreserved: Some(cpus(1).into()),
-                eviction: Some(Reason::Drained.into()),
-            }),
+                eviction: Some(Reason::Drained.into()), command: None }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, state_lost: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
@@ -346,11 +347,10 @@ impl Samples {
         ]);
         let filter = TaskFilter {
             ended_too: false, framework: Some(framework), agent: Some(AGENT), state: Some(TaskState::Failed),
-            name: Some(of("n")), is_reversed: true,
-        };
+            name: Some(of("n")), is_reversed: true, is_recent_only: false, since: None, user: None };
         let lookup = Lookup { login: Some(of("l")), is_for_listing: true };
         self.variants("Request", vec![
-            Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true },
+            Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true, filter: Default::default(), is_recent_only: false },
             Request::Tasks { after: Some(TASK), filter },
             Request::Tokens { after: None }, Request::FindFramework(of("f"), lookup.clone()), Request::Inspect(TASK),
             Request::Why(framework), Request::KillTask(TASK), Request::KillFramework(framework),
@@ -400,8 +400,7 @@ impl Samples {
         let framework = FrameworkView {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
-            is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6),
-        };
+            is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6), are_counts_partial: false, ended: None, unlisted: 0 };
         let pool = PoolView {
             path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),
             min: cpus(7), max: vec![(Kind::Mem, of("8"))], fair_share: cpus(9), is_order_overridden: true,
@@ -414,8 +413,7 @@ impl Samples {
             note: DATA,
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
             agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
-            launched: AT, usage: usage(), health: Some(Health::Healthy),
-        };
+            launched: AT, usage: usage(), health: Some(Health::Healthy), user: None, command: None, gang: None, wanted: None, ended: None, cost: Default::default() };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
         let driver_runs = vec![DriverRun { task: TASK, epoch: EPOCH, end: Some(Reason::Signalled(9)), output_from: Some(2) }];
@@ -471,7 +469,7 @@ impl Samples {
             Reply::Reservations(Page { rows: vec![reservation], next: None }),
             Reply::Volumes(Page { rows: vec![(volume.clone(), Some(TASK))], next: Some(VOLUME) }), Reply::Volume(Some(volume)),
             Reply::Missing(vec![BLOB]), Reply::Submitted(Receipt::new(TASK.framework, Submitted::Changed, 2)),
-            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2 })),
+            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2, command: None, cost: Default::default() })),
             Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }), Reply::Totals(totals),
             Reply::History(vec![sample]), Reply::Events(history::Events { follow_gap: true, events, next: EVENT }),
             Reply::Link(Secret("s".into())), Reply::Autoscale(Box::new(autoscale)),

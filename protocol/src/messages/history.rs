@@ -1,4 +1,4 @@
-//! What the leader remembers of the recent past: how full the cluster was, and what happened in it.
+//! The recent past: how full the cluster was, and what happened in it.
 
 use std::time::Duration;
 

@@ -14,10 +14,12 @@ pub mod executor;
 #[cfg(test)]
 mod golden;
 pub mod history;
+pub mod records;
 pub mod request;
 #[doc(hidden)]
 pub mod scheduler;
 pub mod submission;
+pub mod usage;
 pub mod views;
 
 use std::fmt;

@@ -10,6 +10,7 @@ use super::Secret;
 use super::autoscale::AutoscaleView;
 use super::history::{EventId, Events, Sample, Span, Totals};
 use super::submission::Receipt;
+use super::usage::{UsageQuery, UsageReport};
 use super::views::{
     AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
     ReservationView, TaskDetail, TaskView, TokenView,
@@ -36,8 +37,14 @@ pub enum Request {
     Frameworks {
         /// Where the last page ended.
         after: Option<FrameworkId>,
-        /// Whether to include those that have ended lately.
+        /// Whether to include those that have ended.
         ended_too: bool,
+        /// Which frameworks to include, and in which order.
+        #[since(2)]
+        filter: FrameworkFilter,
+        /// Whether to leave out what only the history has, so that the listing is as bounded as the leader's memory.
+        #[since(2, optional)]
+        is_recent_only: bool,
     },
     /// Lists a page of the tasks.
     Tasks {
@@ -160,6 +167,12 @@ pub enum Request {
     /// Says at which offset of its framework's standard output the calling driver's own begins.
     #[since(2)]
     ResumeOutput(u64),
+    /// Reports what users or pools have held and used.
+    #[since(2)]
+    Usage(UsageQuery),
+    /// Says why the history is not being kept in full, if it is not.
+    #[since(2)]
+    HistoryFault,
 }
 
 /// What decides whose framework a name means.
@@ -171,10 +184,36 @@ pub struct Lookup {
     pub is_for_listing: bool,
 }
 
-/// Which tasks to list. The default is all that are live.
+/// Which frameworks to list. The default is all, by rising ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FrameworkFilter {
+    /// Only the frameworks of this user.
+    pub user: Option<User>,
+    /// Only the frameworks that were live at or after this time.
+    pub since: Option<Time>,
+    /// Only the frameworks whose name contains this.
+    pub name: Option<Name>,
+    /// Whether to list by falling ids.
+    pub is_reversed: bool,
+}
+impl FrameworkFilter {
+    /// Whether a framework with this user and name is to be listed, whenever it ran.
+    #[doc(hidden)]
+    pub fn admits(&self, user: &User, name: &Name) -> bool {
+        self.user.as_ref().is_none_or(|only| only == user) && has_part(Some(name), self.name.as_ref())
+    }
+}
+
+/// Whether a name contains the part that a filter asks for, if it asks for any.
+#[doc(hidden)]
+pub fn has_part(name: Option<&Name>, part: Option<&Name>) -> bool {
+    part.is_none_or(|part| name.is_some_and(|name| name.as_str().contains(part.as_str())))
+}
+
+/// Which tasks to list. The default is all that are live.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub struct TaskFilter {
-    /// Whether to include the ended tasks that the master remembers.
+    /// Whether to include the tasks that have ended.
     pub ended_too: bool,
     /// Only the tasks of this framework.
     pub framework: Option<FrameworkId>,
@@ -186,6 +225,22 @@ pub struct TaskFilter {
     pub name: Option<Name>,
     /// Whether to list by falling ids.
     pub is_reversed: bool,
+    /// Only the tasks of this user.
+    #[since(2)]
+    pub user: Option<User>,
+    /// Only the tasks that were live at or after this time.
+    #[since(2)]
+    pub since: Option<Time>,
+    /// Whether to leave out what only the history has, so that the listing is as bounded as the leader's memory.
+    #[since(2, optional)]
+    pub is_recent_only: bool,
+}
+
+impl TaskFilter {
+    /// Whether any task that has ended can pass.
+    pub fn admits_ended(&self) -> bool {
+        self.state.map_or(self.ended_too, TaskState::is_terminal)
+    }
 }
 
 /// For whom something is reserved. For a scheduler, it is its framework's pool and user whatever this says.
@@ -321,6 +376,12 @@ pub enum Reply {
     Link(Secret),
     /// The answer to [`Request::Autoscale`].
     Autoscale(Box<AutoscaleView>),
+    /// The answer to [`Request::Usage`].
+    #[since(2)]
+    Usage(UsageReport),
+    /// The answer to [`Request::HistoryFault`].
+    #[since(2)]
+    HistoryFault(Option<String>),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.
@@ -411,6 +472,10 @@ pub enum Target {
     File(SandboxPath),
     /// A log, of which [`Read::from`] counts back from the end.
     Tail(Output, Follow),
+    /// The list of the logs and results of every task from this one on. Only a master asks for it.
+    #[doc(hidden)]
+    #[since(2)]
+    Outputs,
 }
 
 /// Whether the reader of a log waits for more.

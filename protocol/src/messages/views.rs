@@ -4,11 +4,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Usage;
+use super::records::CommandLine;
 use super::request::Rights;
 use crate::codec::Versioned;
 use crate::{
-    AgentEpoch, AgentId, Amount, Attributes, FrameworkId, Health, Kind, Name, PoolPath, Ports, Priority,
-    Quantities, Reason, Resources, TaskId, TaskKind, TaskState, Time, TokenId, User, Version,
+    AgentEpoch, AgentId, Amount, Attributes, Cost, FrameworkId, Health, Kind, Name, PoolPath, Ports,
+    Priority, Quantities, Reason, Resources, TaskId, TaskKind, TaskState, Time, TokenId, User, Version,
 };
 
 /// Part of a listing. A page can be empty and still not be the last.
@@ -112,7 +113,7 @@ pub enum AgentState {
 }
 
 /// A framework, as listings show it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct FrameworkView {
     /// The id that the cluster has given the framework.
     pub id: FrameworkId,
@@ -130,9 +131,9 @@ pub struct FrameworkView {
     pub running: u64,
     /// Tasks in its declared demand.
     pub pending: u64,
-    /// Tasks that this leader has seen succeed.
+    /// Tasks that have succeeded.
     pub finished: u64,
-    /// Tasks that this leader has seen fail, or lost.
+    /// Tasks that have failed, or were lost.
     pub failed: u64,
     /// What the framework is entitled to, given everyone's demand.
     pub fair_share: Quantities,
@@ -146,10 +147,19 @@ pub struct FrameworkView {
     pub is_service: bool,
     /// What its scheduler last published to this leader.
     pub report: Attributes,
+    /// When the framework ended, if it has and that is known.
+    #[since(2, optional)]
+    pub ended: Option<Time>,
+    /// Whether `finished` and `failed` may be too low, as some of its tasks ended before there was a history.
+    #[since(2, optional)]
+    pub are_counts_partial: bool,
+    /// How many of its ended tasks are counted but cannot be listed, as their records were dropped or found no room.
+    #[since(2, optional)]
+    pub unlisted: u64,
 }
 
 /// A framework, with the runs of its driver.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct FrameworkDetail {
     /// What listings show of the framework.
     pub framework: FrameworkView,
@@ -157,6 +167,12 @@ pub struct FrameworkDetail {
     pub driver_runs: Vec<DriverRun>,
     /// The revision of the last submission; 0 if the framework is not detached.
     pub revision: u64,
+    /// The command of its first recorded task. Only its owner and operators are told.
+    #[since(2, optional)]
+    pub command: Option<CommandLine>,
+    /// The CPU time of its ended tasks together, and the highest peak of memory among them.
+    #[since(2, optional)]
+    pub cost: Cost,
 }
 
 /// One run of a detached framework's scheduler.
@@ -262,7 +278,7 @@ pub enum Ending {
 }
 
 /// A task, as listings show it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct TaskView {
     /// The task's id, which also names its framework.
     pub id: TaskId,
@@ -290,6 +306,31 @@ pub struct TaskView {
     pub usage: Usage,
     /// Opaque data that its scheduler attached. Only the Mesos gateway sets it.
     pub note: Bytes,
+    /// The user of the task's framework, if that is known.
+    #[since(2, optional)]
+    pub user: Option<User>,
+    /// The task's program and arguments. Only its owner and operators are told.
+    #[since(2, optional)]
+    pub command: Option<CommandLine>,
+    /// The first member of its gang.
+    #[since(2, optional)]
+    pub gang: Option<TaskId>,
+    /// When its framework asked for room for it, if that is known.
+    #[since(2, optional)]
+    pub wanted: Option<Time>,
+    /// When the task ended, if it has and that is known.
+    #[since(2, optional)]
+    pub ended: Option<Time>,
+    /// What the task has really used, once it has ended.
+    #[since(2, optional)]
+    pub cost: Cost,
+}
+
+impl TaskView {
+    /// The task whose sandbox and logs are this one's. Work in an executor has none of its own.
+    pub fn sandbox_owner(&self) -> TaskId {
+        if let TaskKind::Assigned(executor) = self.kind { executor } else { self.id }
+    }
 }
 
 /// A task, with its history.

@@ -112,8 +112,7 @@ impl Cache {
         if let Some(entry) = self.find(user, blob) {
             return Ok(entry);
         }
-        let dir = self.dir.join(user.as_str());
-        files::make_dir(&dir, files::PRIVATE)?;
+        let dir = self.dir_of(user)?;
         self.free_space(blob.size);
         let mut users = lock(&self.users);
         let cache = users.entry(user.clone()).or_default();
@@ -126,6 +125,12 @@ impl Cache {
             cache.insert(blob, dir.join(file_name(blob)), SystemTime::now());
         }
         Ok(cache.entries[&blob].clone())
+    }
+
+    /// Makes the user's directory. A draft that is left there is removed at the next start.
+    pub fn dir_of(&self, user: &User) -> io::Result<PathBuf> {
+        let dir = self.dir.join(user.as_str());
+        files::make_dir(&dir, files::PRIVATE).map(|()| dir)
     }
 
     /// Removes files that nobody holds, for as long as the disk has no space for so many more bytes.

@@ -62,7 +62,7 @@ impl Masters {
             token(PeerKind::Client, Rights::Operator),
         ];
         let mut agreed = if env.is_mixed { Registry::default() } else { Registry::of_new_cluster() };
-        assert!(agreed.enact(Proposal { term: Term(0), commands }));
+        assert!(agreed.enact(Proposal { term: Term(0), commands }, |_, _| {}));
         env.truth.is_preempting = env.rng.bool();
         env.truth.may_forget_evictions = env.is_mixed;
         let policy = if env.truth.is_preempting { PREEMPTING } else { "" };
@@ -139,7 +139,10 @@ impl Masters {
         }
         let is_vacant = self.leaders.iter().all(|leader| leader.term < self.agreed.term);
         if is_vacant && env.chance(0.1) || env.strikes("a leader is deposed unawares", 0.004) {
-            self.agreed.enact(Proposal { term: self.agreed.term, commands: vec![Command::Elected(env.now)] });
+            self.agreed.enact(
+                Proposal { term: self.agreed.term, commands: vec![Command::Elected(env.now)] },
+                |_, _| {},
+            );
             let term = self.agreed.term;
             let policy = Policy::parse(self.policy, &Modules::default()).unwrap();
             trace!(env, "{term:?} begins");
@@ -183,7 +186,7 @@ impl Masters {
 fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
     let logged = network::through_codec(agreed.version().max(proposal.version()), &proposal);
     assert_eq!(logged, proposal, "the leader would apply another command than its followers");
-    let counts = agreed.enact(logged);
+    let counts = agreed.enact(logged, |_, _| {});
     for command in proposal.commands.iter().filter(|_| counts) {
         trace!(env, "stored {command:?}");
         env.truth.stored(command, env.now);
@@ -239,6 +242,7 @@ impl Leader {
         for effect in self.core.take_effects() {
             trace!(env, "{:?} > {effect:?}", self.term);
             match effect {
+                Effect::Archive(_) => unreachable!("the simulated workers have no output to keep"),
                 Effect::Welcome(session, term) => network::send_down(env, session, Down::Welcome(term)),
                 Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
                 Effect::Notice(session, notice) => {

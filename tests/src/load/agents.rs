@@ -164,7 +164,15 @@ impl Agent {
             _ => return None,
         };
         let at = self.swarm.clock.now();
-        Some(ToMaster::Status(Status { task, sequence, state, reason: None, at, data: Default::default() }))
+        Some(ToMaster::Status(Status {
+            task,
+            sequence,
+            state,
+            reason: None,
+            at,
+            data: Default::default(),
+            cost: Default::default(),
+        }))
     }
 
     fn start(&self, task: TaskSpec, epoch: AgentEpoch) -> TaskState {
@@ -185,6 +193,7 @@ impl Agent {
             epoch,
             note,
             unreserved,
+            command: None,
         };
         lock(&self.running).insert(id, held);
         TaskState::Running

@@ -180,7 +180,15 @@ impl Core {
             let task = tasks.entry(id).or_insert_with(|| self.adopt(claim));
             *task = InheritedTask { name, resources, state, health, ..*task };
             if state == TaskState::Running {
-                let status = Status { task: id, sequence, state, reason: None, at: now, data: Bytes::new() };
+                let status = Status {
+                    task: id,
+                    sequence,
+                    state,
+                    reason: None,
+                    at: now,
+                    data: Bytes::new(),
+                    cost: Default::default(),
+                };
                 self.handle(Notice::Status { agent, status }, now);
             }
         }

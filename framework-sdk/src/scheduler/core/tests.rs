@@ -101,7 +101,15 @@ impl Core {
     }
 
     fn hears(&mut self, task: TaskId, state: TaskState, sequence: u32) {
-        let status = Status { task, sequence, state, reason: None, at: Time(0), data: Bytes::new() };
+        let status = Status {
+            task,
+            sequence,
+            state,
+            reason: None,
+            at: Time(0),
+            data: Bytes::new(),
+            cost: Default::default(),
+        };
         self.hear(Notice::Status { agent: EPOCH.agent, status });
     }
 

@@ -37,12 +37,19 @@ impl Query<'_> {
     pub fn framework(&mut self, id: FrameworkId, now: Time) -> FrameworkReport {
         self.0.refresh_shares_for_reader(now);
         let Some(framework) = self.frameworks.get(&id) else { return FrameworkReport::default() };
-        let declared = framework.demands.iter().filter(|(demand, _)| demand.is_some());
+
         FrameworkReport {
             used: self.used_by(id),
-            pending: declared.map(|(_, declared)| declared.tasks).fold(0, u64::saturating_add),
+            pending: self.pending(id),
             fair_share: self.known_shares.shares.share(framework.node).clone(),
         }
+    }
+
+    /// How many tasks the framework has declared and not launched.
+    pub fn pending(&self, id: FrameworkId) -> u64 {
+        let demands = self.frameworks.get(&id).into_iter().flat_map(|framework| &framework.demands);
+        let declared = demands.filter(|(demand, _)| demand.is_some());
+        declared.map(|(_, declared)| declared.tasks).fold(0, u64::saturating_add)
     }
 
     /// What the agents have, but for those that are drained.

@@ -1,7 +1,7 @@
 //! Who may ask for what.
 
 use tender_protocol::messages::request::{MastersRequest, Read, Request, Rights};
-use tender_protocol::{Digest, FrameworkId, Refusal, Time, limits};
+use tender_protocol::{Digest, FrameworkId, Refusal, Time, User, limits};
 
 use crate::cluster::{SessionId, View, forbidden};
 use crate::state::{Command, Token};
@@ -35,6 +35,8 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
         | Request::SignIn(_)
         | Request::Forwarded(_)
         | Request::Autoscale
+        | Request::Usage(_)
+        | Request::HistoryFault
         | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
         Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
             require(*rights == Rights::Operator, "manage tokens")
@@ -58,7 +60,16 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
 
 /// Checks that the session may act on the framework. Operators may on any, and users on their own.
 pub(crate) fn check_owner(view: &View<'_>, session: SessionId, id: FrameworkId) -> Result<(), Refusal> {
-    let owner = view.registry.frameworks.get(&id).map(|framework| &framework.user);
+    check_owned_by(view, session, id, view.registry.frameworks.get(&id).map(|framework| &framework.user))
+}
+
+/// Like [`check_owner`], for a framework whose owner is given.
+pub(crate) fn check_owned_by(
+    view: &View<'_>,
+    session: SessionId,
+    id: FrameworkId,
+    owner: Option<&User>,
+) -> Result<(), Refusal> {
     match view.sessions.rights(session)? {
         Rights::Operator => Ok(()),
         Rights::User { name, .. } if Some(name) == owner => Ok(()),

@@ -1,6 +1,6 @@
 //! Who may upload, fetch and read which files. Their contents never pass through the core.
 
-use tender_protocol::messages::request::Read;
+use tender_protocol::messages::request::{Read, Target};
 use tender_protocol::{AgentId, Blob, FrameworkId, Refusal, TaskId, TaskKind, User};
 
 use crate::cluster::{Phase, Presence, SessionId, View};
@@ -32,8 +32,18 @@ pub(crate) fn permit_fetch(
     }
 }
 
-/// Has a read of a task's logs or files relayed to its agent, if that is connected.
-pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Result<RequestAction, Refusal> {
+/// Has a read of a task's logs or files relayed to its agent, if that is connected. Of a worker that has been stopped,
+/// the masters have them.
+pub(crate) fn permit_read(
+    view: &View<'_>,
+    owner: Option<&User>,
+    agent: AgentId,
+    mut read: Read,
+) -> Result<RequestAction, Refusal> {
+    if read.target == Target::Outputs {
+        return Err(Refusal::Forbidden("only a master can list an agent's output".into()));
+    }
+
     // A task that runs in an executor has no sandbox or logs but the executor's.
     if let Some(TaskKind::Assigned(executor)) = view.tasks.get(read.task).map(|task| task.kind)
         && executor.framework == read.task.framework
@@ -48,6 +58,11 @@ pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Re
             Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
         }
         Some(Presence::Gone) => Err(Refusal::NotFound(format!("the agent {} is unreachable", name()))),
+        None if let Some(owner) = owner
+            && let Some(pack) = view.registry.pack_of(agent, owner) =>
+        {
+            Ok(RequestAction::ReadPack(owner.clone(), pack, read))
+        }
         None => Err(Refusal::NotFound(format!(
             "the agent {agent} has left the cluster for good, with its logs and files"
         ))),

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use tender_allocator::{IdMap, Tally};
+use tender_protocol::messages::records::CommandLine;
 use tender_protocol::{Attributes, FrameworkId, TaskId, Time, User};
 
+use super::arrivals::Arrivals;
 use super::sessions::{Presence, SessionId};
 use crate::state::StoredFramework;
 
@@ -37,6 +39,9 @@ pub(crate) struct Framework {
     pub(crate) is_noted_away: bool,
     /// If this leader has seen every launch since the checkpoint, how many unheard ends it had dropped by then.
     pub(crate) tracked_since: Option<u64>,
+    pub(crate) arrivals: Arrivals,
+    /// The command of the last launch, which the next is likely to share.
+    pub(crate) last_command: Option<CommandLine>,
 }
 
 impl Frameworks {
@@ -54,6 +59,8 @@ impl Frameworks {
             latest: None,
             is_noted_away: stored.away_since.is_some(),
             tracked_since: None,
+            arrivals: Arrivals::default(),
+            last_command: None,
         };
         self.by_id.insert(id, framework);
         self.set_presence(id, Presence::Away { until });

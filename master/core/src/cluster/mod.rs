@@ -4,6 +4,7 @@
 //! step. Only `leader` changes the tables; everything else reads them through a [`View`].
 
 mod agents;
+mod arrivals;
 mod frameworks;
 mod report;
 mod seats;

@@ -1,4 +1,5 @@
-//! The parts that keep something true over time: drivers running, drains on schedule, and the cluster at its size.
+//! The parts that keep something true over time: drivers running, drains on schedule, the cluster at its size, and its
+//! past recorded.
 //!
 //! Each has private state, and reads the cluster through a [`View`](crate::cluster::View). It changes nothing itself,
 //! but proposes [`Action`]s, which the leader carries out in order.
@@ -6,16 +7,21 @@
 mod autoscale;
 mod drains;
 mod drivers;
+mod recorder;
+
+use std::sync::Arc;
 
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{AgentEpoch, AgentId, Demand, FrameworkId, OfferId, Reason, TaskId, TaskSpec};
 
+use crate::history::Batch;
 use crate::state::Command;
 use autoscale::Autoscaler;
 use drains::Drains;
+use recorder::Recorder;
 
-pub use autoscale::{NewWorker, ProviderCall, ProviderResult, Provisioning};
+pub use autoscale::{Archiving, NewWorker, ProviderCall, ProviderResult, Provisioning};
 pub(crate) use drivers::Drivers;
 
 /// What a controller proposes, and the leader carries out.
@@ -42,6 +48,11 @@ pub(crate) enum Action {
     MoveDriver(FrameworkId),
     CallProvider(ProviderCall),
     CountProviderFailure,
+    Archive(Archiving),
+    /// Store a batch of the history.
+    Record(Arc<Batch>),
+    /// Tell an agent that the ends of these tasks are recorded.
+    ConfirmRecords(AgentId, Vec<TaskId>),
 }
 
 /// All the controllers of one leader.
@@ -49,6 +60,7 @@ pub(crate) struct Controllers {
     pub(crate) drivers: Drivers,
     pub(crate) drains: Drains,
     pub(crate) autoscaler: Autoscaler,
+    pub(crate) recorder: Recorder,
 }
 
 impl Controllers {
@@ -58,6 +70,7 @@ impl Controllers {
             autoscaler: Autoscaler::new(&seed),
             drivers: Drivers::new(seed),
             drains: Drains::default(),
+            recorder: Recorder::default(),
         }
     }
 
@@ -66,6 +79,7 @@ impl Controllers {
         let mut actions = std::mem::take(&mut self.drains.actions);
         actions.append(&mut self.drivers.actions);
         actions.append(&mut self.autoscaler.actions);
+        actions.append(&mut self.recorder.actions);
         actions
     }
 }

@@ -10,6 +10,7 @@ use super::Core;
 use crate::cluster::View;
 use crate::controllers::{Action, Controllers};
 use crate::events::{Effect, Waiter};
+use crate::state::Command;
 
 /// The id of the demand for a driver. While that is declared the framework has no scheduler, and so no other demand.
 const DRIVER_DEMAND: DemandId = DemandId(0);
@@ -51,6 +52,9 @@ impl Core {
                 });
             }
             Action::CallProvider(call) => self.effects.push(Effect::Provide(Box::new(call))),
+            Action::Archive(order) => self.effects.push(Effect::Archive(order)),
+            Action::Record(batch) => self.effects.push(Effect::Store(Command::Record(batch), Waiter::Nobody)),
+            Action::ConfirmRecords(agent, tasks) => self.confirm_records(agent, tasks),
             Action::CountProviderFailure => self.metrics.provider_failures.inc(),
         }
     }

@@ -45,6 +45,7 @@ impl Core {
         match message {
             ToMaster::Status(status) => self.handle_status(id, status)?,
             ToMaster::Message { executor, data } => self.pass_to_scheduler(id, executor, data)?,
+            ToMaster::Unrecorded(task) => self.record_reported(id, *task)?,
             ToMaster::Usage(measured) => self.note_usage(id, measured),
             ToMaster::Erased(volume) => {
                 if self.registry.agents[&id].reserved.to_erase.contains(&volume) {

@@ -33,7 +33,9 @@ impl Core {
             let outcome = self.registry.apply(command).map(drop);
             return self.checkpoint_applied(instance.framework, is_current, waiter, outcome);
         }
-        self.controllers.autoscaler.review_soon();
+        if !matches!(command, Command::Record(_)) {
+            self.controllers.autoscaler.review_soon();
+        }
         let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
         self.tell_waiter(waiter, outcome);
     }
@@ -53,6 +55,7 @@ impl Core {
         self.record_change(&change);
         match change {
             Change::Nothing => {}
+            Change::Recorded => self.controllers.recorder.stored(self.now),
             Change::Several(changes) => {
                 for change in changes {
                     self.follow(change, waiter);
@@ -115,7 +118,10 @@ impl Core {
                 self.consult(|controllers, view| controllers.drivers.run_stored(view, task));
             }
             Change::DriverEnded(id) => self.driver_ended(id),
-            Change::VersionRaised(version) => self.tell_of_version(version),
+            Change::VersionRaised(version) => {
+                self.tell_of_version(version);
+                self.consult(|controllers, view| controllers.recorder.catch_up(view));
+            }
             Change::AutoscaleSet => {
                 self.consult(|controllers, view| controllers.autoscaler.follow_policy(view));
             }
@@ -130,6 +136,7 @@ impl Core {
     /// Proposes a command. It goes into the log as the cluster's version has it, so that this leader applies just what
     /// the other masters do.
     pub(super) fn store(&mut self, command: Command, waiter: Waiter) {
+        self.consult(|controllers, view| controllers.recorder.propose_early(view));
         match codec::reduce(self.registry.version(), command) {
             Ok(command) => self.effects.push(Effect::Store(command, waiter)),
             Err(too_new) => {

@@ -31,7 +31,15 @@ impl Core {
                 Subscription::Resume(instance) => self.resume(session, instance),
                 Subscription::TakeOver { framework, key } => self.take_over(session, framework, key),
             },
-            (Some(&Phase::Scheduler(id)), call) => self.serve_call(id, session, call),
+            (Some(&Phase::Scheduler(id)), call) => {
+                let may_change_demand = !matches!(call, Call::Acknowledge { .. } | Call::Reconcile(_));
+                self.serve_call(id, session, call)?;
+                if may_change_demand {
+                    let level = self.allocator.query().pending(id);
+                    self.frameworks.modify(id, |framework| framework.arrivals.follow(level, self.now));
+                }
+                Ok(())
+            }
             _ => Err(out_of_turn()),
         }
     }
@@ -157,6 +165,7 @@ impl Core {
         self.close_scheduler(id, refusal);
         self.frameworks.remove(id);
         self.controllers.drivers.forget(id);
+        self.consult(|controllers, view| controllers.recorder.note_framework(view, id, Some(view.now)));
         self.tasks.forget_ends(&self.registry.frameworks);
         self.allocator.remove_framework(id);
         for (task, epoch) in self.tasks.open_of(id).map(|(id, task)| (id, task.epoch)).collect::<Vec<_>>() {

@@ -31,8 +31,9 @@ use crate::cluster::{Agents, Frameworks, SessionId, Sessions, TaskTable, Vault, 
 use crate::compat::{Preloaded, Watchers};
 use crate::controllers::{Controllers, Provisioning};
 use crate::events::{Effect, Event, Waiter};
+use crate::history::Samples;
 use crate::metrics::Metrics;
-use crate::query::{self, EventLog, History};
+use crate::query::{self, EventLog};
 use crate::state::{Command, Registry};
 use agents::Wait;
 use changes::PolicyProblems;
@@ -80,7 +81,7 @@ pub struct Core {
     controllers: Controllers,
     vault: Vault,
     event_log: EventLog,
-    history: History,
+    samples: Samples,
     metrics: Metrics,
     effects: Vec<Effect>,
 }
@@ -94,15 +95,16 @@ impl Core {
             elected: now,
             allocator: Allocator::new(policy.for_allocator(), registry.term, timeouts.offer),
             event_log: EventLog::new(registry.term),
-            history: History::default(),
+            samples: registry.samples.clone(),
             metrics: Metrics::default(),
             agents: Agents::awaiting_all(&registry, timeouts.agent, now),
+            tasks: TaskTable::new(registry.frameworks.keys().next_back().copied()),
             policy,
             policy_problems: PolicyProblems::default(),
             registry,
             sessions: Sessions::default(),
             frameworks: Frameworks::default(),
-            tasks: TaskTable::default(),
+
             waits: BTreeSet::new(),
             awaiting_recovery: BTreeMap::new(),
             watchers: Watchers::default(),
@@ -117,14 +119,16 @@ impl Core {
         for id in core.registry.live_frameworks().collect::<Vec<_>>() {
             core.await_framework(id);
         }
+        core.consult(|controllers, view| controllers.recorder.catch_up(view));
         core.review_warnings_soon();
         core
     }
 
     /// Adapts the core to a clock that stands still while it works, and to frameworks that would not heed
-    /// [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice).
+    /// [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice). Nothing is recorded.
     pub fn configure_for_simulation(&mut self) {
         self.allocator.configure_for_simulation();
+        self.controllers.recorder.switch_off();
     }
 
     /// The core's counters, which can be read from any thread.
@@ -154,17 +158,24 @@ impl Core {
                 // This is the one command that the cluster's present version need not have.
                 return self.effects.push(Effect::Store(Command::RaiseVersion(version), Waiter::Nobody));
             }
-            Event::Sample => {
-                if self.registry.is_tick_due(now) {
-                    self.store(Command::Tick(now), Waiter::Nobody);
-                }
-                let sample = query::sample(&self.view());
-                return self.history.add(&sample);
-            }
+            Event::Sample => return self.take_sample(),
             Event::Provided(call, outcome) => {
                 return self.consult(|controllers, view| {
                     controllers.autoscaler.handle_provided(view, *call, outcome);
                 });
+            }
+            Event::NotRecorded(why) => return self.controllers.recorder.refused(why, now),
+            Event::PastRead { session, id, owner, agent, read } => {
+                let outcome =
+                    admission::check_owned_by(&self.view(), session, read.task.framework, Some(&owner))
+                        .and_then(|()| self.serve_read(Some(&owner), agent, *read));
+                return self.answer(id, None, outcome);
+            }
+            Event::Packed(id, agent, archive) => {
+                return self.store(Command::KeepOutput(agent, *archive), Waiter::Request(id, None));
+            }
+            Event::Archived(order, outcome) => {
+                return self.controllers.autoscaler.archived(order, outcome, now);
             }
             Event::ReadEnded(agent) => return self.controllers.autoscaler.reads.remove(agent),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
@@ -172,6 +183,18 @@ impl Core {
         };
         if let Err(refusal) = outcome {
             self.close(session, refusal);
+        }
+    }
+
+    fn take_sample(&mut self) {
+        if self.registry.is_tick_due(self.now) {
+            self.store(Command::Tick(self.now), Waiter::Nobody);
+        }
+        // Until the agents have reported, the ledger lacks them and their tasks, which is no fall in their use.
+        if !self.agents.is_recovering() {
+            let sample = query::sample(&self.view());
+            self.samples.add(&sample);
+            self.consult(|controllers, view| controllers.recorder.note_sample(view, sample));
         }
     }
 
@@ -190,13 +213,15 @@ impl Core {
             self.make_offers();
         }
         self.review_workers();
+        self.consult(|controllers, view| controllers.recorder.advance(view));
+        self.metrics.is_history_paused.set(self.controllers.recorder.fault().is_some().into());
         self.log_new_warnings();
         self.observe_tasks();
     }
 
     /// When to call [`Core::advance`] if no event comes before.
     pub fn next_deadline(&self) -> Option<Time> {
-        let Controllers { drains, drivers, autoscaler } = &self.controllers;
+        let Controllers { drains, drivers, autoscaler, recorder } = &self.controllers;
         let deadlines = [
             self.agents.absences.next_loss().map(|(due, _)| due),
             self.waits.first().map(|wait| wait.until),
@@ -205,6 +230,7 @@ impl Core {
             self.sessions.next_deadline(),
             drains.next_deadline(),
             drivers.next_deadline(),
+            recorder.next_deadline(),
             autoscaler.next_review(&self.registry, &self.tasks, self.allocator.changes()),
             self.allocator.next_deadline(),
         ];

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tender_allocator::{Decisions, DemandChange, GangEnd, Offer};
 use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::records::CommandLine;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
     AgentId, DemandId, Filter, FrameworkId, Gang, OfferId, Reason, Refusal, Resources, Status, TaskId,
@@ -12,7 +13,7 @@ use tender_protocol::{
 
 use super::Core;
 use super::frameworks::own;
-use crate::cluster::{TaskTable, gang_ids, groups_on};
+use crate::cluster::{Task, TaskTable, gang_ids, groups_on};
 use crate::compat;
 
 /// How long an agent is not offered to a framework that ran into a limit there, or found the agent too old.
@@ -179,7 +180,15 @@ impl Core {
             if let TaskKind::Assigned(executor) = task.work.kind() { self.tasks.get(executor) } else { None };
         let epoch = executor.map_or_else(|| self.registry.epoch(agent), |executor| executor.epoch);
         let id = task.id;
-        self.tasks.launch(&mut self.allocator, &task, epoch, self.now);
+        let mut launched = Task::launched(&task, epoch, self.now);
+        self.frameworks.modify(id.framework, |framework| {
+            launched.command = CommandLine::of(&task, framework.last_command.as_ref());
+            framework.last_command.clone_from(&launched.command);
+            if !id.is_driver() && !task.resources.is_empty() {
+                launched.wanted = framework.arrivals.take();
+            }
+        });
+        self.tasks.launch(&mut self.allocator, &task, launched);
         self.metrics.launches.inc();
 
         match self.agents.get_mut(&agent).filter(|state| state.presence().session().is_none()) {

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use tender_allocator::AgentSpec;
 use tender_protocol::messages::agent::{HeldTask, ToAgent};
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
     AgentEpoch, AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState,
@@ -126,7 +127,11 @@ impl Core {
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
         };
+        let is_presumed = verdict.is_some();
         self.tasks.write_off(id, verdict, self.now);
+        if is_presumed && let Some(task) = self.tasks.get(id) {
+            self.record_end(TaskRecord { is_presumed, ..task.as_record(id, self.now) });
+        }
         self.announce_end(id);
     }
 
@@ -149,7 +154,15 @@ impl Core {
             }
             _ => (task.state(), task.reason().cloned()),
         };
-        let status = Status { task: id, sequence: 0, state, reason, at: self.now, data: Default::default() };
+        let status = Status {
+            task: id,
+            sequence: 0,
+            state,
+            reason,
+            at: self.now,
+            data: Default::default(),
+            cost: task.cost,
+        };
         self.notify(id.framework, Notice::Status { agent: task.epoch.agent, status });
     }
 
@@ -192,6 +205,15 @@ impl Core {
                     }
                     verdict => verdict,
                 };
+                if let (state @ TaskState::Lost, reason) = &verdict {
+                    let unknown = Task::new(kind, epoch, self.now).as_record(id, self.now);
+                    self.record_end(TaskRecord {
+                        state: *state,
+                        reason: Some(reason.clone()),
+                        is_presumed: true,
+                        ..unknown
+                    });
+                }
                 self.reject(id, epoch.agent, verdict);
             }
         }

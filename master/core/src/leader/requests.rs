@@ -1,15 +1,16 @@
 //! Answering requests: a question goes to `query`, and a change through `admission` to the log.
 
-use tender_protocol::messages::request::{Lookup, MastersRequest, Reply, Request};
+use tender_protocol::messages::request::{Lookup, MastersRequest, Read, Reply, Request};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Refusal, limits};
+use tender_protocol::{AgentId, FrameworkId, Refusal, User, limits};
 
 use super::Core;
+use crate::admission;
 use crate::admission::Outcome::{self, Now, OnceStored};
 use crate::cluster::{SessionId, out_of_turn};
 use crate::events::{Effect, LeaderRequest, RequestAction, RequestId, Waiter};
 use crate::state::{Command, Token};
-use crate::{admission, compat, query};
+use crate::{compat, query};
 
 impl Core {
     pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
@@ -68,14 +69,27 @@ impl Core {
         }
     }
 
+    pub(super) fn serve_read(
+        &mut self,
+        owner: Option<&User>,
+        agent: AgentId,
+        read: Read,
+    ) -> Result<Outcome, Refusal> {
+        let action = admission::permit_read(&self.view(), owner, agent, read)?;
+        if let RequestAction::Relay(agent, _) = action {
+            self.controllers.autoscaler.reads.add(agent);
+        }
+        Ok(Now(action))
+    }
+
     fn serve_request(&mut self, session: SessionId, request: Request) -> Result<Outcome, Refusal> {
         let view = &mut self.view();
         admission::check_rights(view, session, &request)?;
         view.registry.check_version(&request)?;
         Ok(match request {
             Request::Agents { after } => Reply::Agents(query::list_agents(view, after)).into(),
-            Request::Frameworks { after, ended_too } => {
-                Reply::Frameworks(query::list_frameworks(view, after, ended_too)).into()
+            Request::Frameworks { after, ended_too, filter, .. } => {
+                Reply::Frameworks(query::list_frameworks(view, after, ended_too, &filter)).into()
             }
             Request::Tasks { after, filter } => Reply::Tasks(query::list_tasks(view, after, &filter)).into(),
             Request::Tokens { after } => Reply::Tokens(query::list_tokens(view, after)).into(),
@@ -109,7 +123,7 @@ impl Core {
             }
             Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())).into(),
             Request::Totals => Reply::Totals(query::totals(view)).into(),
-            Request::History(span, after) => Reply::History(self.history.after(span, after)).into(),
+            Request::History(span, after) => Reply::History(self.samples.after(span, after)).into(),
             Request::Events { after, of_tasks_too } => {
                 Reply::Events(self.event_log.read(after, of_tasks_too)).into()
             }
@@ -147,11 +161,19 @@ impl Core {
             Request::Upload(blob) => Now(admission::permit_upload(view, session, blob)?),
             Request::Fetch { task, blob } => Now(admission::permit_fetch(view, session, task, blob)?),
             Request::Read { agent, read } => {
-                let action = admission::permit_read(view, agent, read)?;
-                if let RequestAction::Relay(agent, _) = action {
-                    self.controllers.autoscaler.reads.add(agent);
-                }
-                Now(action)
+                let owner = view
+                    .registry
+                    .frameworks
+                    .get(&read.task.framework)
+                    .map(|framework| framework.user.clone());
+                self.serve_read(owner.as_ref(), agent, read)?
+            }
+            Request::Usage(query) => {
+                let (view, controllers) = self.parts();
+                Now(RequestAction::ReportUsage(query, controllers.recorder.unrecorded(&view)))
+            }
+            Request::HistoryFault => {
+                Reply::HistoryFault(self.controllers.recorder.fault().map(String::from)).into()
             }
             Request::Forwarded(_) => return Err(out_of_turn()),
         })

@@ -9,13 +9,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use tender_allocator::Preemption;
 use tender_protocol::messages::agent::{ToAgent, Usage};
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Work, limits};
+use tender_protocol::{
+    AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Time, Version, Work, limits,
+};
 
 use super::Core;
 use crate::admission::Outcome;
-use crate::cluster::no_task;
+use crate::cluster::{Task, no_task};
 use crate::events::Waiter;
 use crate::state::Command;
 
@@ -32,13 +35,60 @@ impl Core {
             self.dismiss_status(agent, &status);
             return Ok(());
         }
-        self.tasks.apply_status(&mut self.allocator, &mut status);
+        let was_live = self.tasks.get(id).is_some_and(Task::is_live);
+        if let Some(task) = self.tasks.apply_status(&mut self.allocator, &mut status, self.now) {
+            if was_live && let Some(framework) = self.registry.frameworks.get(&id.framework) {
+                self.metrics.charge(&framework.user, framework.present_pool(), &task);
+            }
+            self.record_end(task);
+        }
         if !self.frameworks.contains_key(&id.framework) {
             self.acknowledge(id, agent, status.sequence);
         } else if id.is_driver() || !self.watchers.is_held_back(agent, id.framework) {
             self.notify(id.framework, Notice::Status { agent, status });
         }
         Ok(())
+    }
+
+    /// Takes an end that an agent has kept, as no leader has confirmed it.
+    pub(super) fn record_reported(&mut self, agent: AgentId, task: TaskRecord) -> Result<(), Refusal> {
+        task.check()?;
+        let is_stray = self.tasks.get(task.id).is_some_and(|known| known.epoch.agent != agent);
+        if is_stray
+            || !self.registry.has_issued(task.id.framework)
+            || self.registry.version() == Version::FIRST
+        {
+            self.confirm_records(agent, vec![task.id]);
+        } else {
+            self.record_end(TaskRecord { agent, is_presumed: false, ..task });
+        }
+        Ok(())
+    }
+
+    /// Has an end recorded. An agent's clock can be wrong, so the task is moved into the time in which it can have run.
+    pub(super) fn record_end(&mut self, mut task: TaskRecord) {
+        let submitted = self.registry.frameworks.get(&task.id.framework).map(|framework| framework.submitted);
+        let earliest =
+            submitted.unwrap_or(Time(self.now.0.saturating_sub(limits::LONGEST_WAIT.as_micros() as u64)));
+        let length = task.ended.since(task.launched).min(self.now.since(earliest));
+        let ended = task.ended.max(earliest + length).min(self.now);
+        let launched = Time(ended.0 - length.as_micros() as u64);
+        task.started = task.started.map(|started| (launched + started.since(task.launched)).min(ended));
+        (task.launched, task.ended) = (launched, ended);
+        task.agent_name = self.registry.agents.get(&task.agent).map(|agent| agent.info.name.clone());
+        self.controllers.recorder.note_task(&self.registry, task, self.now);
+    }
+
+    /// Tells an agent which ends it need not keep. One of version 1 keeps none.
+    pub(super) fn confirm_records(&mut self, agent: AgentId, tasks: Vec<TaskId>) {
+        if !tasks.is_empty()
+            && self
+                .agents
+                .session(agent)
+                .is_some_and(|session| self.sessions.version(session) > Version::FIRST)
+        {
+            self.send_to_agent(agent, ToAgent::Recorded(tasks));
+        }
     }
 
     pub(super) fn note_usage(&mut self, agent: AgentId, measured: Vec<(TaskId, Usage)>) {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use tender_protocol::messages::request::FrameworkFilter;
 use tender_protocol::messages::views::{
     AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, Page, PolicyView, PoolView,
     ReservationView, TokenView,
 };
 use tender_protocol::{
-    AgentId, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
+    AgentId, Cost, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
 };
 
 use crate::cluster::View;
@@ -58,9 +59,22 @@ pub(crate) fn list_frameworks(
     view: &mut View<'_>,
     after: Option<FrameworkId>,
     ended_too: bool,
+    filter: &FrameworkFilter,
 ) -> Page<FrameworkView, FrameworkId> {
-    page(entries(&view.registry.frameworks, after), |id, framework| {
-        (ended_too || framework.ending.is_none()).then(|| framework_view(view, id, framework))
+    let all = &view.registry.frameworks;
+    let frameworks: Box<dyn Iterator<Item = _>> = if filter.is_reversed {
+        Box::new(
+            all.range((Unbounded, after.map_or(Unbounded, Excluded))).rev().map(|(&id, stored)| (id, stored)),
+        )
+    } else {
+        Box::new(entries(all, after))
+    };
+    page(frameworks, |id, stored| {
+        // Only the history knows when a framework has ended.
+        let is_late_enough = filter.since.is_none() || !stored.is_recorded;
+        let is_listed = filter.admits(&stored.user, &stored.name)
+            && (stored.ending.is_none() || (ended_too && is_late_enough));
+        is_listed.then(|| framework_view(view, id, stored))
     })
 }
 
@@ -85,12 +99,15 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
         running: counts.live,
         pending: if state == FrameworkState::Active { report.pending } else { 0 },
         used: report.used,
-        finished: counts.finished,
-        failed: counts.failed,
+        finished: counts.ended.finished,
+        failed: counts.ended.failed,
         fair_share: report.fair_share,
         is_detached: framework.detached.is_some(),
         is_service: framework.is_service,
         report: view.frameworks.get(&id).map(|live| live.report.clone()).unwrap_or_default(),
+        ended: None,
+        are_counts_partial: !view.tasks.has_seen_all_of(id),
+        unlisted: 0,
     }
 }
 
@@ -98,7 +115,13 @@ pub(crate) fn inspect_framework(view: &mut View<'_>, id: FrameworkId) -> Result<
     let stored = view.registry.frameworks.get(&id).map_or_else(|| view.registry.live_framework(id), Ok)?;
     let driver_runs = stored.detached.as_ref().map(|detached| detached.runs.clone()).unwrap_or_default();
     let revision = stored.detached.as_ref().map_or(0, |detached| detached.revision);
-    Ok(FrameworkDetail { framework: framework_view(view, id, stored), driver_runs, revision })
+    Ok(FrameworkDetail {
+        framework: framework_view(view, id, stored),
+        driver_runs,
+        revision,
+        command: None,
+        cost: Cost::default(),
+    })
 }
 
 pub(crate) fn list_pools(view: &mut View<'_>, after: Option<&PoolPath>) -> Page<PoolView, PoolPath> {

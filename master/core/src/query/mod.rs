@@ -4,17 +4,17 @@
 //! bounded number of rows.
 
 mod event_log;
-mod history;
+
 mod listings;
 mod names;
 mod tasks;
+mod totals;
 
 pub(crate) use event_log::EventLog;
-pub use history::SAMPLE_INTERVAL;
-pub(crate) use history::{History, sample, totals};
 pub(crate) use listings::{
     agent_view, inspect_framework, list_agents, list_frameworks, list_pools, list_reservations, list_tokens,
     list_volumes, page, policy_view, policy_warnings, why,
 };
 pub(crate) use names::{find_agent, find_framework};
 pub(crate) use tasks::{inspect, list_addresses, list_tasks};
+pub(crate) use totals::{sample, totals};

@@ -3,9 +3,9 @@
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::time::Duration;
 
-use tender_protocol::messages::request::TaskFilter;
+use tender_protocol::messages::request::{TaskFilter, has_part};
 use tender_protocol::messages::views::{AddressView, Page, Step, TaskDetail, TaskView};
-use tender_protocol::{FrameworkId, Refusal, TaskId, TaskKind, TaskState, limits};
+use tender_protocol::{FrameworkId, Refusal, TaskId, TaskState, User, limits};
 
 use super::listings::page;
 use crate::cluster::{Task, View, no_task, recovering};
@@ -25,23 +25,23 @@ pub(crate) fn list_tasks(
         (Some(after), true) if after <= last => (Included(first), Excluded(after.max(first))),
         _ => (Included(first), Included(last)),
     };
-    let ended_too = filter.state.map_or(filter.ended_too, TaskState::is_terminal);
+    let ended_too = filter.admits_ended();
     let mut tasks: Box<dyn DoubleEndedIterator<Item = (TaskId, &Task)>> = match filter.agent {
         Some(agent) if !ended_too => Box::new(view.tasks.open_range_on(agent, ids)),
         _ => Box::new(view.tasks.range(ids)),
     };
-    let suits = |task: &Task| {
+    let suits = |id: TaskId, task: &Task| {
         (ended_too || task.is_live())
             && filter.agent.is_none_or(|agent| agent == task.epoch.agent)
             && filter.state.is_none_or(|state| state == state_of(view, task))
-            && filter.name.as_ref().is_none_or(|part| {
-                task.name.as_ref().is_some_and(|name| name.as_str().contains(part.as_str()))
-            })
+            && has_part(task.name.as_ref(), filter.name.as_ref())
+            && filter.user.as_ref().is_none_or(|user| user_of(view, id) == Some(user))
+            && filter.since.is_none_or(|since| task.is_live() || task.ended >= Some(since))
     };
     let mut tasks = std::iter::from_fn(|| if filter.is_reversed { tasks.next_back() } else { tasks.next() });
     let (mut rows, mut last) = (Vec::new(), None);
     for (id, task) in tasks.by_ref().take(limits::SEARCHED_TASKS) {
-        if suits(task) {
+        if suits(id, task) {
             rows.push(task_view(view, id, task));
         }
         last = Some(id);
@@ -79,13 +79,13 @@ pub(crate) fn list_addresses(
 
 pub(crate) fn inspect(view: &View<'_>, id: TaskId) -> Result<TaskDetail, Refusal> {
     let task = view.tasks.get(id).ok_or_else(|| no_task(id))?;
-    let owner = if let TaskKind::Assigned(executor) = task.kind { executor } else { id };
-    let agent = view.registry.agents.get(&task.epoch.agent);
+    let listed = task_view(view, id, task);
     let launch = Step { at: task.launched, state: TaskState::Staging, reason: None };
     Ok(TaskDetail {
-        task: task_view(view, id, task),
+        sandbox: view.registry.sandbox_of(&listed),
+        task: listed,
         resources: task.resources.clone(),
-        sandbox: agent.map(|agent| format!("{}/{owner}", agent.info.sandboxes)),
+
         history: [launch].into_iter().chain(task.history.iter().cloned()).collect(),
     })
 }
@@ -105,7 +105,17 @@ fn task_view(view: &View<'_>, id: TaskId, task: &Task) -> TaskView {
         launched: task.launched,
         usage: if task.is_live() { task.usage } else { Default::default() },
         note: task.note.clone(),
+        user: user_of(view, id).cloned(),
+        command: task.command.clone(),
+        gang: task.gang,
+        wanted: task.wanted,
+        ended: task.ended,
+        cost: task.cost,
     }
+}
+
+fn user_of<'a>(view: &View<'a>, id: TaskId) -> Option<&'a User> {
+    view.registry.frameworks.get(&id.framework).map(|framework| &framework.user)
 }
 
 /// The state that readers see, in which a live task on an unreachable agent is `Unreachable`.

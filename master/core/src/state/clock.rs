@@ -24,6 +24,7 @@ impl Registry {
 
     pub(super) fn tick(&mut self, now: Time) -> Change {
         self.last_tick = (self.version > Version::FIRST).then_some(now);
+        self.archives.retain(|_, archive| archive.until > now);
         Change::Nothing
     }
 
@@ -33,7 +34,8 @@ impl Registry {
         {
             let of_agents = self.agents.values_mut().flat_map(|agent| [&mut agent.lost, &mut agent.drain]);
             let of_frameworks = self.frameworks.values_mut().map(|framework| &mut framework.away_since);
-            for time in of_agents.chain(of_frameworks).flatten() {
+            let of_archives = self.archives.values_mut().map(|archive| &mut archive.until);
+            for time in of_agents.chain(of_frameworks).flatten().chain(of_archives) {
                 *time = Time(time.0.saturating_add(now.0).saturating_sub(last.0));
             }
         }

@@ -44,6 +44,9 @@ pub struct StoredFramework {
     /// The registry's count of losses when none of the framework's launches was newer than its checkpoint.
     #[since(2)]
     pub losses_reflected: u64,
+    /// Whether the framework's end is in the history.
+    #[since(2)]
+    pub is_recorded: bool,
 }
 
 impl Registry {
@@ -301,9 +304,13 @@ impl StoredFramework {
         FrameworkSpec {
             name: self.name.clone(),
             user: self.user.clone(),
-            pool: self.moved_to.as_ref().unwrap_or(&self.pool).clone(),
+            pool: self.present_pool().clone(),
             priority: self.reprioritised.unwrap_or(self.priority),
         }
+    }
+
+    pub(crate) fn present_pool(&self) -> &PoolPath {
+        self.moved_to.as_ref().unwrap_or(&self.pool)
     }
 
     pub(super) fn has_settings_of(&self, other: &Self) -> bool {

@@ -6,12 +6,14 @@
 mod agents;
 mod clock;
 mod frameworks;
+mod past;
 mod reservations;
 mod submissions;
 mod tokens;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,13 +29,16 @@ use tender_protocol::{
     Resources, TaskId, Term, Time, TokenId, TooNew, User, Version, VolumeId, limits,
 };
 
+use crate::history::{Batch, Samples};
 use agents::StoredAgent;
 use reservations::{UsageByUser, Volumes};
+
 pub(crate) use workers::Workers;
 
 pub(crate) use agents::no_agent;
 pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
+pub use past::Archive;
 pub use reservations::Reserver;
 pub use submissions::{Detached, DriverEnd, SubmittedFramework};
 pub use tokens::Token;
@@ -125,6 +130,12 @@ pub enum Command {
     /// Notes the leader's time, by which the next leader judges its own clock.
     #[since(2)]
     Tick(Time),
+    /// Adds to the history.
+    #[since(2)]
+    Record(Arc<Batch>),
+    /// Notes where the output of a worker is that is about to be stopped.
+    #[since(2)]
+    KeepOutput(AgentId, Archive),
 }
 
 /// One entry of the log.
@@ -185,6 +196,7 @@ pub enum Change {
     /// The workers have changed. The inner changes are what became of their agents.
     Scaled(Vec<Change>),
     VersionRaised(Version),
+    Recorded,
 }
 
 /// The replicated state. The fields that only version 1 stores are indexes; see [`Registry::reindex`].
@@ -247,6 +259,16 @@ pub struct Registry {
     /// The latest time that a leader has stored.
     #[since(2)]
     last_tick: Option<Time>,
+    #[since(2)]
+    batches: u64,
+    /// In a cluster that has been upgraded, the last framework from before it kept a history.
+    #[since(2)]
+    last_before_history: Option<u64>,
+    #[since(2)]
+    pub(crate) samples: Samples,
+    /// The output of the workers that have been stopped lately.
+    #[since(2)]
+    archives: BTreeMap<AgentId, Archive>,
 }
 
 impl Registry {
@@ -278,11 +300,15 @@ impl Registry {
     }
 
     /// Applies a proposal, and says whether it counted. A deposed leader's does not, as it was decided on a registry
-    /// that is no more.
-    pub fn enact(&mut self, proposal: Proposal) -> bool {
+    /// that is no more. `record` is given each batch for the history, with its number.
+    pub fn enact(&mut self, proposal: Proposal, mut record: impl FnMut(u64, Arc<Batch>)) -> bool {
         let counts = proposal.term == self.term;
         if counts {
             for command in proposal.commands {
+                if let Command::Record(batch) = &command {
+                    record(self.batches + 1, batch.clone());
+                }
+
                 // A refusal is an outcome too, which the leader reports from its own copy.
                 _ = self.apply(command);
             }
@@ -409,6 +435,8 @@ impl Registry {
             Command::ForgetKill(agent, task) => Ok(self.forget_kill(agent, task)),
             Command::ResumeOutput(run, offset) => self.resume_output(run, offset),
             Command::Tick(now) => Ok(self.tick(now)),
+            Command::Record(batch) => Ok(self.note_batch(&batch)),
+            Command::KeepOutput(agent, archive) => Ok(self.keep_output(agent, archive)),
         }
     }
 
@@ -417,9 +445,10 @@ impl Registry {
         if version <= self.version {
             return Change::Nothing;
         }
-        // Version 1 did not count losses, so any number may have happened.
+        // Version 1 did not count losses, so any number may have happened. Nor did it keep a history.
         if std::mem::replace(&mut self.version, version) == Version::FIRST {
             self.count_loss();
+            self.last_before_history = Some(self.last_framework);
         }
         // The sizes that count against limits are those in the cluster's version.
         self.reindex();

@@ -86,11 +86,14 @@ fn submitted_bytes(version: Version, detached: Option<&Detached>, files: &BTreeS
 impl Registry {
     /// The files of which every master is to have a replica. A file can come more than once.
     pub fn kept_files(&self) -> impl Iterator<Item = (&User, Blob)> {
-        self.frameworks.values().flat_map(|framework| {
+        let packs =
+            self.archives.values().flat_map(|archive| &archive.packs).map(|(user, pack)| (user, *pack));
+        let of_frameworks = self.frameworks.values().flat_map(|framework| {
             let of_driver = framework.driver().into_iter().flat_map(|driver| &driver.process.files);
             let blobs = of_driver.map(|file| file.blob).chain(framework.kept_files.iter().copied());
             blobs.map(|blob| (&framework.user, blob))
-        })
+        });
+        of_frameworks.chain(packs)
     }
 
     pub(crate) fn detached(&self, id: FrameworkId) -> Option<&Detached> {

@@ -115,6 +115,8 @@ impl Action {
             | Request::Events { .. }
             | Request::SignIn(_)
             | Request::Autoscale
+            | Request::Usage(_)
+            | Request::HistoryFault
             | Request::Amend(..)
             | Request::ResumeOutput(_)
             | Request::Forwarded(_) => return None,

@@ -108,6 +108,7 @@ impl Options {
             resources: self.worker_resources.clone().unwrap_or_default(),
             detected: host.map_or(usual.detected, |(_, detected)| detected.clone()),
             boot_timeout: self.boot_timeout,
+            keeps_output: true,
             ..usual
         }
     }

@@ -30,7 +30,8 @@ pub(crate) enum Call {
     Append { vote: Vote, previous: Option<Position>, entries: Vec<Entry>, committed: Option<Position> },
     /// Raft's RequestVote.
     Elect { vote: Vote, last: Option<Position> },
-    /// Raft's InstallSnapshot. The encoded registry follows, in pieces.
+    /// Raft's InstallSnapshot. The encoded registry follows, in pieces, and from version 2 on the
+    /// [history](super::catch_up).
     Snapshot {
         vote: Vote,
         progress: Progress,

@@ -4,6 +4,7 @@
 //! Raft runs on a thread of its own, so that a leader with much to do still sends its heartbeats. The rest of the
 //! master sees only [`Consensus`].
 
+mod catch_up;
 mod convert;
 mod elections;
 mod erasure;
@@ -24,6 +25,7 @@ use openraft::Raft;
 use quinn::ClientConfig;
 use tender_core::LeaderRequest;
 use tender_core::state::{Command, Proposal, Registry};
+use tender_history::History;
 use tender_net::LinkError;
 use tender_protocol::messages::MasterList;
 use tender_protocol::{Refusal, Time};
@@ -71,9 +73,10 @@ impl Consensus {
         id: MasterId,
         address: String,
         store: Store,
+        history: Arc<History>,
         config: ClientConfig,
     ) -> Result<(Arc<Self>, Running)> {
-        let replica = Replica::open(store)?;
+        let replica = Replica::open(store, history)?;
         let network = Network::new(config, replica.clone());
         let (started, is_started) = oneshot::channel();
         let work = async move {

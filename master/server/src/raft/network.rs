@@ -15,8 +15,8 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetwork, RaftNetworkFactory};
-use quinn::{ClientConfig, RecvStream};
-use tender_net::{Control, Dialled, FrameReader, LinkError, transfer};
+use quinn::ClientConfig;
+use tender_net::{Control, Dialled, LinkError, transfer};
 use tender_protocol::messages::request::Piece;
 use tender_protocol::messages::{Hello, PeerKind, Secret, VERSIONS};
 use tender_protocol::{Blob, Refusal, Term, User, Version};
@@ -27,7 +27,7 @@ use tracing::warn;
 use super::convert::Types;
 use super::messages::{Answer, Call, Reply, Welcome};
 use super::storage::Replica;
-use super::{Consensus, timing};
+use super::{Consensus, catch_up, timing};
 use crate::store::{EncodedRegistry, MasterId, Members, Snapshot, Vote};
 
 /// A set of connections to the other masters, which are made as they are needed.
@@ -132,12 +132,15 @@ impl RaftPeer {
     ) -> Result<Reply, LinkError> {
         let exchange = async {
             let connection = self.connection().await?;
-            let Control { mut send, mut receive } = connection.open(call).await?;
+            let mut stream = connection.open(call).await?;
             let finish = async {
                 if let Some(bytes) = attachment {
-                    transfer::send(bytes, 0, &mut send).await?;
+                    transfer::send(bytes, 0, &mut stream.send).await?;
                 }
-                receive.read::<Answer>().await
+                if matches!(call, Call::Snapshot { version, .. } if *version > Version::FIRST) {
+                    catch_up::send(self.network.replica.history.clone(), &mut stream).await?;
+                }
+                stream.receive.read::<Answer>().await
             };
             tokio::select! {
                 answer = finish => answer.map_err(|error| connection.explain(error)),
@@ -279,8 +282,8 @@ impl Consensus {
         Welcome { version, id: self.id, release: super::RELEASE.into() }
     }
 
-    /// Answers one of Raft's calls. `rest` is the stream on which it came.
-    pub(crate) async fn answer(&self, call: Call, rest: &mut FrameReader<RecvStream>) -> Result<Reply> {
+    /// Answers one of Raft's calls.
+    pub(crate) async fn answer(&self, call: Call, stream: &mut Control) -> Result<Reply> {
         match call {
             Call::Append { vote, previous, entries, committed } => {
                 let request = AppendEntriesRequest {
@@ -310,11 +313,14 @@ impl Consensus {
             Call::Snapshot { vote, progress, version } => {
                 let mut registry = BytesMut::new();
                 loop {
-                    match rest.read().await? {
+                    match stream.receive.read().await? {
                         Piece::Data { bytes, .. } => registry.extend_from_slice(&bytes),
                         Piece::End => break,
                         Piece::Failed(refusal) => bail!(refusal),
                     }
+                }
+                if version > Version::FIRST {
+                    catch_up::receive(self.replica.history.clone(), stream).await?;
                 }
                 let snapshot =
                     Snapshot { progress, registry: EncodedRegistry { version, bytes: registry.freeze() } };

@@ -10,18 +10,22 @@ use openraft::{
     AnyError, LogId, LogState, RaftLogReader, RaftSnapshotBuilder, SnapshotMeta, StorageError,
     StorageIOError, StoredMembership,
 };
-use tender_core::state::Registry;
+use tender_core::state::{Command, Registry};
+use tender_history::History;
 use tender_protocol::messages::MasterList;
 use tender_protocol::{Version, codec};
 use tender_sys::{blocking, lock};
 use tokio::sync::watch;
 
-use super::BATCH_BYTES;
 use super::convert::{RaftEntry, Types};
+use super::{BATCH_BYTES, timing};
 use crate::store::{self, Content, EncodedRegistry, Entry, MasterId, Position, Progress, Snapshot, Store};
 
 /// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
 const LOG_BYTES: usize = 1 << 20;
+
+/// Batches for the history count for this much less toward a snapshot, as they make the registry no different.
+const HISTORY_DISCOUNT: usize = 8;
 
 type StoreResult<T> = Result<T, StorageError<MasterId>>;
 
@@ -109,6 +113,7 @@ impl RaftLogStorage<Types> for Replica {
 #[derive(Clone)]
 pub(super) struct Replica {
     pub(super) store: Store,
+    pub(super) history: Arc<History>,
     state: Arc<Mutex<State>>,
     pub(super) master_list: watch::Sender<MasterList>,
     /// The snapshots from a leader that Raft is considering, by their last entries.
@@ -127,9 +132,10 @@ pub(super) struct State {
 }
 
 impl Replica {
-    pub(super) fn open(store: Store) -> anyhow::Result<Self> {
+    pub(super) fn open(store: Store, history: Arc<History>) -> anyhow::Result<Self> {
         let replica = Replica {
             store,
+            history,
             state: Arc::default(),
             master_list: watch::Sender::default(),
             arriving: Arc::default(),
@@ -164,6 +170,7 @@ impl Replica {
     fn load(&self, snapshot: Snapshot) -> anyhow::Result<()> {
         let Snapshot { progress, registry: encoded } = snapshot;
         let registry = encoded.decode()?;
+        self.history.expect(registry.batches())?;
         self.publish_master_list(&progress);
         // This master may have missed the ends of those frameworks, or stopped before it had erased their secrets.
         let erasure_due = progress.applied.filter(|_| registry.has_ended_detached()).map(|last| last.index);
@@ -199,7 +206,10 @@ impl RaftStateMachine<Types> for Replica {
     ) -> StoreResult<Vec<bool>> {
         let state = &mut *lock(&self.state);
         let apply = |entry: Entry| {
-            state.bytes_since_snapshot += codec::encoded_len(&entry);
+            let is_history = |command: &Command| matches!(command, Command::Record(_));
+            let has_history = matches!(&entry.content, Content::Proposal(proposal) if proposal.commands.iter().all(is_history));
+            state.bytes_since_snapshot +=
+                codec::encoded_len(&entry) / if has_history { HISTORY_DISCOUNT } else { 1 };
             state.progress.applied = Some(entry.position);
             match entry.content {
                 Content::Blank => {}
@@ -207,7 +217,9 @@ impl RaftStateMachine<Types> for Replica {
                     if proposal.commands.iter().any(|command| state.registry.may_drop_secrets(command)) {
                         state.erasure_due = Some(entry.position.index);
                     }
-                    return state.registry.enact(proposal);
+                    return state
+                        .registry
+                        .enact(proposal, |number, batch| self.history.enqueue(number, batch));
                 }
                 Content::Members(members) => {
                     state.progress.members = members;
@@ -248,16 +260,21 @@ impl RaftStateMachine<Types> for Replica {
 impl RaftSnapshotBuilder<Types> for Replica {
     async fn build_snapshot(&mut self) -> StoreResult<openraft::Snapshot<Types>> {
         let state = self.state.clone();
-        let build = move |store: Store| {
+        let build = move |_| {
             let mut state = lock(&state);
             let registry = EncodedRegistry::of(&state.registry)?;
             state.snapshot_bytes = registry.bytes.len();
             state.bytes_since_snapshot = 0;
-            let snapshot = Snapshot { progress: state.progress.clone(), registry };
-            drop(state);
-            store.save_snapshot(&snapshot).map(|()| snapshot.into())
+            Ok(Snapshot { progress: state.progress.clone(), registry })
         };
-        self.store.off_thread(build).await
+        let snapshot = self.store.off_thread(build).await?;
+        // A snapshot lets the log go, which until then is the only place of the batches that the history has queued.
+        while let history = self.history.clone()
+            && blocking(move || history.flush()).await.is_err()
+        {
+            tokio::time::sleep(timing::LEADER_SILENCE).await;
+        }
+        self.store.off_thread(move |store| store.save_snapshot(&snapshot).map(|()| snapshot.into())).await
     }
 }
 
@@ -273,7 +290,11 @@ mod tests {
     impl StoreBuilder<Types, Replica, Replica, TempDir> for InTempDir {
         async fn build(&self) -> StoreResult<(TempDir, Replica, Replica)> {
             let dir = tempfile::tempdir().unwrap();
-            let replica = Replica::open(Store::open(&dir.path().join("store")).unwrap()).unwrap();
+            let replica = Replica::open(
+                Store::open(&dir.path().join("store")).unwrap(),
+                History::in_memory(tender_history::Retention::ALL).unwrap().into(),
+            )
+            .unwrap();
             Ok((dir, replica.clone(), replica))
         }
     }
@@ -292,8 +313,8 @@ mod tests {
             Snapshot { progress, registry: EncodedRegistry::of(&Registry::of_new_cluster()).unwrap() };
         lock(&replica.arriving).insert(Some(last(9)), snapshot);
         replica.purge(last(9).into()).await.unwrap();
-        assert!(replica.store.latest().is_ok());
+        assert!(replica.store.latest(|_, _| {}).is_ok());
         replica.purge(last(10).into()).await.unwrap();
-        assert!(replica.store.latest().unwrap_err().to_string().contains("missing"));
+        assert!(replica.store.latest(|_, _| {}).unwrap_err().to_string().contains("missing"));
     }
 }

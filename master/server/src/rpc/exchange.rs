@@ -12,8 +12,9 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{LeaderState, Shared, connection, transfers};
+use super::{CoreAnswer, LeaderState, Shared, connection, transfers};
 use crate::audit_log::{Action, Actor};
+use crate::past::recall;
 
 /// One request of a peer, from its first message to its last answer.
 pub(super) struct Exchange {
@@ -58,13 +59,18 @@ impl Exchange {
 
     /// Puts the request to the core, which checks the peer's rights, and does what the core answers.
     async fn run(&mut self, request: Request) -> io::Result<()> {
-        let session = self.peer.session;
-        let action = self.leader_state.ask(|id| Event::Request { session, id, request }).await;
+        let action = self.decide(request).await;
         let consensus = &self.shared.consensus;
         let last = match action {
             Err(refusal) => Err(refusal),
             Ok(RequestAction::Reply(reply)) => Ok(reply),
             Ok(RequestAction::Receive(user, blob)) => self.receive_file(user, blob).await,
+            Ok(RequestAction::ReportUsage(query, unrecorded)) => {
+                recall::report_usage(&self.shared, query, unrecorded).await
+            }
+            Ok(RequestAction::ReadPack(user, pack, read)) => {
+                return self.send_from_pack(&user, pack, &read).await;
+            }
             Ok(RequestAction::ReceivePolicy) => self.receive_policy().await?,
             Ok(RequestAction::ReceiveSubmission | RequestAction::Replicate(_)) => {
                 self.receive_submission().await
@@ -97,6 +103,30 @@ impl Exchange {
         };
         self.audit(&last).await;
         answer(&mut self.stream, last).await
+    }
+
+    /// What the core says to a request, together with what the history knows of it.
+    async fn decide(&self, request: Request) -> CoreAnswer {
+        let Exchange { peer, leader_state, shared, .. } = self;
+        let session = peer.session;
+        if let Request::Read { agent, read } = &request
+            && let Some(owner) = recall::forgotten_owner(shared, read.task.framework).await?
+        {
+            let (agent, read) = (*agent, Box::new(read.clone()));
+            return leader_state.ask(|id| Event::PastRead { session, id, owner, agent, read }).await;
+        }
+        let repeated = recall::concerns(&request).then(|| request.clone());
+        let action = leader_state.ask(|id| Event::Request { session, id, request }).await;
+        let Some(request) = repeated else { return action };
+        let answer = match action {
+            Ok(RequestAction::Reply(reply)) => Ok(reply),
+            Ok(other) => return Ok(other),
+            Err(refusal) => Err(refusal),
+        };
+        let rights =
+            shared.consensus.with_registry(|registry| Some(registry.token_with(&peer.token)?.1.clone()));
+        let rights = rights.ok_or(Refusal::UnknownToken)?;
+        recall::complete(shared, request, answer, rights).await.map(RequestAction::Reply)
     }
 
     async fn audit(&mut self, answer: &Answer) {

@@ -12,12 +12,14 @@ mod raft_peers;
 mod recv_loop;
 mod transfers;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use quinn::{Endpoint, ServerConfig};
 use tender_core::{Event, LeaderRequest, RequestAction, RequestId, SessionId};
+use tender_history::History;
 use tender_net::{InboxSender, LinkError};
 use tender_protocol::{Digest, Refusal, limits};
 use tender_sys::Backoff;
@@ -31,7 +33,7 @@ use connection::Arrival;
 use permits::HandshakeLimiter;
 
 pub(crate) use kept_files::KeptFiles;
-pub(crate) use peers::Peers;
+pub(crate) use peers::{Peer, Peers};
 pub use permits::Permits;
 pub(crate) use recv_loop::RecvLoop;
 
@@ -40,6 +42,9 @@ pub struct Shared {
     pub consensus: Arc<Consensus>,
     pub authority: Authority,
     pub(crate) audit_log: AuditLog,
+    pub(crate) history: Arc<History>,
+    /// The data directory.
+    pub(crate) dir: PathBuf,
     /// Where browsers reach this master, with no slash at the end.
     pub url: String,
     /// The present term's state, while this master leads.
@@ -75,7 +80,7 @@ impl LeaderState {
     }
 
     /// Queues the event that `event` makes of a new request id, and waits for the core's answer.
-    async fn ask(&self, event: impl FnOnce(RequestId) -> Event) -> CoreAnswer {
+    pub(crate) async fn ask(&self, event: impl FnOnce(RequestId) -> Event) -> CoreAnswer {
         let id = RequestId(self.requests.fetch_add(1, Ordering::Relaxed) + 1);
         let (sender, answer) = oneshot::channel();
         self.inbox.send(Input::Request(id, Box::new(event(id)), sender)).await;

@@ -68,7 +68,7 @@ async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()
             None => Err(Refusal::NotFound("no other master that answers has it".into())),
         },
         call => {
-            let reply = shared.consensus.answer(call, &mut stream.receive).await;
+            let reply = shared.consensus.answer(call, &mut stream).await;
             reply.map_err(|error| Refusal::Unavailable(error.to_string()))
         }
     };

@@ -20,6 +20,7 @@ use super::exchange::{Exchange, answer};
 use super::peers::Peer;
 use crate::audit_log::Action;
 use crate::backup::Backup;
+use crate::past::packs;
 
 impl Exchange {
     /// Receives a scheduler's upload, unless this master has the file already.
@@ -55,6 +56,22 @@ impl Exchange {
         let file = tokio::fs::File::open(entry.path()).await?;
         answer(stream, Ok(Reply::Proceed)).await?;
         transfer::send(file, 0, &mut stream.send).await
+    }
+
+    /// Answers a read of what was on a worker that has been stopped.
+    pub(super) async fn send_from_pack(&mut self, user: &User, pack: Blob, read: &Read) -> io::Result<()> {
+        // A pack is large and is read in small parts, so one that is there is not hashed for each.
+        let file = match self.shared.files.find(user, pack).filter(|file| file.path().exists()) {
+            Some(file) => Ok(file),
+            None => self.shared.ensure_file(user, pack).await,
+        };
+        match file {
+            Ok(file) => packs::serve(tokio::fs::File::open(file.path()).await?, read, &mut self.stream).await,
+            Err(error) => {
+                let why = format!("the leading master lacks what was kept of the worker: {error}");
+                answer(&mut self.stream, Err(Refusal::NotFound(why))).await
+            }
+        }
     }
 
     /// Receives a submission and its files. The core sees it twice: to admit it, and once most masters have the
@@ -113,13 +130,20 @@ impl Exchange {
             let registry = shared.consensus.with_registry(Clone::clone);
             let backup = Backup::new(&shared.authority, &registry, &shared.files)?;
             let mut hasher = Hasher::default();
-            io::copy(&mut backup.clone(), &mut hasher).map(|_| (backup, hasher.finish()))
+            // The registry is taken first, so the history has every batch that it counts.
+            shared.history.flush()?;
+            let history = shared.history.read()?;
+            backup.clone().write_with(&history, &mut hasher)?;
+            anyhow::Ok((backup, history, hasher.finish()))
         };
-        let (mut backup, blob) = blocking(prepare).await?;
+        let (backup, history, blob) = match blocking(prepare).await {
+            Ok(prepared) => prepared,
+            Err(error) => return answer(&mut self.stream, Err(Refusal::Invalid(format!("{error:#}")))).await,
+        };
         self.stream.send.write(&Answer::Ok(Reply::Blob(blob))).await?;
         let (source, sink) = tokio::io::duplex(transfer::PIECE_BYTES);
         let mut sink = SyncIoBridge::new(sink);
-        let read = blocking(move || io::copy(&mut backup, &mut sink));
+        let read = blocking(move || backup.write_with(&history, &mut sink));
         let (_, sent) = tokio::join!(read, transfer::send(source, 0, &mut self.stream.send));
         sent
     }

@@ -19,6 +19,7 @@ use bytes::Bytes;
 use redb::{ReadTransaction, ReadableTable, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tender_core::history::Batch;
 use tender_core::state::Registry;
 use tender_protocol::{Digest, Version};
 
@@ -160,8 +161,9 @@ impl Store {
         })
     }
 
-    /// The registry and the members as they would be if all of the log were committed.
-    pub(crate) fn latest(&self) -> Result<(Registry, Members)> {
+    /// The registry and the members as they would be if all of the log were committed. `record` is given the log's
+    /// batches for the history.
+    pub(crate) fn latest(&self, mut record: impl FnMut(u64, Arc<Batch>)) -> Result<(Registry, Members)> {
         let (mut registry, mut progress) = match self.snapshot()? {
             Some(snapshot) => (snapshot.registry.decode()?, snapshot.progress),
             None => (Registry::default(), Progress::default()),
@@ -170,7 +172,7 @@ impl Store {
         for entry in self.entries(progress.applied.map_or(0, |last| last.index + 1).., usize::MAX)? {
             match entry.content {
                 Content::Blank => {}
-                Content::Proposal(proposal) => _ = registry.enact(proposal),
+                Content::Proposal(proposal) => _ = registry.enact(proposal, &mut record),
                 Content::Members(members) => progress.members = members,
             }
         }

@@ -5,6 +5,7 @@
 
 use tender_allocator::{AgentSpec, Allocator};
 use tender_protocol::messages::agent::HeldTask;
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentEpoch, AgentId, FrameworkId, Health, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Time,
@@ -18,14 +19,9 @@ pub(crate) const NOBODY: FrameworkId = FrameworkId(0);
 
 impl TaskTable {
     /// Adds a task for which an offer has just been accepted.
-    pub(crate) fn launch(
-        &mut self,
-        allocator: &mut Allocator,
-        spec: &TaskSpec,
-        epoch: AgentEpoch,
-        now: Time,
-    ) {
-        self.insert(spec.id, Task::launched(spec, epoch, now));
+    pub(crate) fn launch(&mut self, allocator: &mut Allocator, spec: &TaskSpec, task: Task) {
+        let epoch = task.epoch;
+        self.insert(spec.id, task);
         if let Some(part) = &spec.unreserved {
             allocator.exempt(spec.id.framework, epoch.agent, part);
         }
@@ -37,8 +33,15 @@ impl TaskTable {
     }
 
     /// Follows a status of an open task. An agent reports an evicted task as killed, which this puts right.
-    pub(crate) fn apply_status(&mut self, allocator: &mut Allocator, status: &mut Status) {
-        let Some(task) = self.get(status.task) else { return };
+    ///
+    /// If it is the first news of the end, this gives the record.
+    pub(crate) fn apply_status(
+        &mut self,
+        allocator: &mut Allocator,
+        status: &mut Status,
+        now: Time,
+    ) -> Option<TaskRecord> {
+        let task = self.get(status.task)?;
         // The resources are free as soon as the task has ended, not when its scheduler has heard.
         if task.is_live() && status.state.is_terminal() {
             allocator.release(status.task, task.epoch.agent, &task.resources, task.unreserved.as_deref());
@@ -63,7 +66,13 @@ impl TaskTable {
                 task.has_result = !status.data.is_empty();
                 task.record(Step { at: status.at, state: status.state, reason: status.reason.clone() });
             }
-        });
+            if !status.state.is_terminal() || task.ended.is_some() {
+                return None;
+            }
+            task.ended = Some(if task.has_agents_time { status.at } else { now });
+            task.cost = status.cost;
+            Some(task.as_record(status.task, now))
+        })?
     }
 
     /// Why the cluster has evicted the task, or the executor that it runs in.
@@ -111,6 +120,9 @@ impl TaskTable {
             task.kind = held.kind;
             task.resources = held.resources;
             task.launched = held.launched;
+            task.has_agents_time = true;
+            task.ended = None;
+            task.command = held.command.or(task.command.take());
             task.state = held.state;
             task.sequence = held.sequence;
             task.reported_health = held.health;
@@ -158,6 +170,8 @@ impl TaskTable {
             task.is_unheard = true;
             if let Some((state, reason)) = end {
                 task.state = state;
+                task.ended = Some(at);
+                task.cost.cpu_seconds = task.usage.cpu_seconds;
                 task.record(Step { at, state, reason: Some(reason) });
             }
         });

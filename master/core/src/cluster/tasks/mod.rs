@@ -13,6 +13,8 @@ use foldhash::HashMap;
 use tender_allocator::{IdMap, IdSets};
 use tender_protocol::{AgentId, FrameworkId, Refusal, Resources, TaskId, TaskState, VolumeId, limits};
 
+use crate::history;
+
 pub(crate) use groups::groups_on;
 pub(crate) use lifecycle::NOBODY;
 pub(crate) use task::{Task, TaskChange};
@@ -33,6 +35,8 @@ pub(crate) struct TaskTable {
     retired: VecDeque<TaskId>,
     live_total: u64,
     dropped_unheard: u64,
+    /// The last framework that an earlier leader may have seen tasks of.
+    last_inherited: Option<FrameworkId>,
     changes: Vec<TaskChange>,
     /// What live tasks use that an agent reports but that cannot be its own. They are being killed.
     strays: BTreeMap<(AgentId, TaskId), Resources>,
@@ -43,11 +47,19 @@ pub(crate) struct TaskTable {
 pub(crate) struct Counts {
     pub(crate) live: u64,
     open: usize,
-    pub(crate) finished: u64,
-    pub(crate) failed: u64,
+    pub(crate) ended: history::Counts,
 }
 
 impl TaskTable {
+    pub(crate) fn new(last_inherited: Option<FrameworkId>) -> Self {
+        TaskTable { last_inherited, ..TaskTable::default() }
+    }
+
+    /// Whether the framework began under this leader, so that its counts here are whole.
+    pub(crate) fn has_seen_all_of(&self, id: FrameworkId) -> bool {
+        Some(id) > self.last_inherited
+    }
+
     pub(crate) fn get(&self, id: TaskId) -> Option<&Task> {
         self.tasks.get(&id).map(|task| &**task)
     }
@@ -156,10 +168,12 @@ impl TaskTable {
     }
 
     fn note(&mut self, change: TaskChange) {
-        if change.has_ended() && !change.id.is_driver() {
-            let counts = self.counts.entry(change.id.framework).or_default();
-            counts.finished += u64::from(change.state == TaskState::Finished);
-            counts.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
+        if change.has_ended() {
+            self.counts
+                .entry(change.id.framework)
+                .or_default()
+                .ended
+                .add(history::Counts::of(change.id, change.state));
         }
         if change.launched.is_some() || change.state != TaskState::Staging {
             self.changes.push(change);

@@ -2,11 +2,12 @@
 
 use bytes::Bytes;
 use tender_protocol::messages::agent::Usage;
+use tender_protocol::messages::records::{CommandLine, TaskRecord};
 use tender_protocol::messages::scheduler::{Claim, RecoveredTask};
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentEpoch, AgentId, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState,
-    Time,
+    AgentEpoch, AgentId, Cost, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec,
+    TaskState, Time,
 };
 
 const LONGEST_HISTORY: usize = 16;
@@ -44,6 +45,14 @@ pub(crate) struct Task {
     pub(crate) retired: bool,
     /// Whether the task's end was decided here, and no scheduler has acknowledged that.
     pub(crate) is_unheard: bool,
+    pub(crate) command: Option<CommandLine>,
+    /// When its framework asked for room for it.
+    pub(crate) wanted: Option<Time>,
+    /// Whether `launched` is by its agent's clock, and not by this leader's.
+    pub(super) has_agents_time: bool,
+    /// When the task ended, by the same clock as `launched`, if this leader has seen that.
+    pub(crate) ended: Option<Time>,
+    pub(crate) cost: Cost,
 }
 
 impl Task {
@@ -69,6 +78,11 @@ impl Task {
             gang: None,
             retired: false,
             is_unheard: false,
+            command: None,
+            wanted: None,
+            has_agents_time: false,
+            ended: None,
+            cost: Cost::default(),
         }
     }
 
@@ -118,6 +132,35 @@ impl Task {
             health: self.health(),
             sequence: self.sequence,
             note: self.note.clone(),
+        }
+    }
+
+    /// The task as the history has it. A live one is given as if it had ended now.
+    pub(crate) fn as_record(&self, id: TaskId, now: Time) -> TaskRecord {
+        let ended = self.ended.unwrap_or(now).max(self.launched);
+        // The steps are by the agent's clock, so only the time between them can be used.
+        let start =
+            self.history.iter().find(|step| step.state == TaskState::Running).zip(self.history.last());
+        let started =
+            start.map(|(start, end)| Time(ended.0.saturating_sub(end.at.0.saturating_sub(start.at.0))));
+        let so_far = Cost { cpu_seconds: self.usage.cpu_seconds, peak_mem: None };
+        TaskRecord {
+            id,
+            name: self.name.clone(),
+            kind: self.kind,
+            agent: self.epoch.agent,
+            agent_name: None,
+            command: self.command.clone(),
+            resources: self.resources.clone(),
+            gang: self.gang,
+            wanted: self.wanted,
+            launched: self.launched,
+            started: started.filter(|_| !self.has_agents_time).map(|started| started.max(self.launched)),
+            ended,
+            state: self.state,
+            reason: self.reason().cloned(),
+            cost: if self.is_live() { so_far } else { self.cost },
+            is_presumed: false,
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A review stores one kind of step, and the next waits until those are stored. So each sees all that was decided.
 
+mod archiving;
 mod period;
 mod provider;
 mod resizing;
@@ -22,10 +23,12 @@ use tracing::info;
 use super::Action;
 use crate::cluster::{SessionId, TaskTable, View};
 use crate::state::{Command, Registry, WorkerChange, Workers};
+use archiving::Archivings;
 use period::Period;
 use provider::ProviderCalls;
 use resizing::WorkerCounts;
 
+pub use archiving::Archiving;
 pub use provider::{NewWorker, ProviderCall, ProviderResult, Provisioning};
 
 /// The least pause between reviews.
@@ -55,6 +58,7 @@ pub(crate) struct Autoscaler {
     /// The latest worker of each group to have reported since the policy was applied, and its version.
     latest_seen: [Option<(AgentId, Version)>; Group::ALL.len()],
     calls: ProviderCalls,
+    archivings: Archivings,
     /// The logs and files that are being read, by the agent's session. Those keep a drained worker a little longer.
     pub(crate) reads: Tally<SessionId>,
     /// Since when each drained worker has had nothing to do.
@@ -200,6 +204,7 @@ impl Autoscaler {
 
     fn review_workers(&mut self, view: &mut View<'_>) -> Steps {
         self.calls.waiting.clear();
+        self.archivings.prune(view);
         let mut counts = WorkerCounts::of(view);
         let mut sample = self.sample(view, &mut counts);
         self.prospects = std::mem::take(&mut sample.forecast.prospects);

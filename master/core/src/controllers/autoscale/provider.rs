@@ -35,6 +35,8 @@ pub struct Provisioning {
     pub boot_timeout: Duration,
     /// How many calls of the provider may be under way at once.
     pub most_calls: usize,
+    /// Whether a worker's logs and results are moved to the masters before it is stopped.
+    pub keeps_output: bool,
 }
 
 impl Provisioning {
@@ -53,6 +55,7 @@ impl Default for Provisioning {
             detected: kinds.fold(Offering::default_ports(), |all, kind| all.with(kind, UNKNOWN)),
             boot_timeout: Duration::MAX,
             most_calls: 16,
+            keeps_output: false,
         }
     }
 }

@@ -178,7 +178,7 @@ impl Autoscaler {
             return Some(Finding::Stop { is_replaced: worker.stage == Stage::Up });
         }
         let has_drained = worker.stage == Stage::Draining && self.has_drained(view, name, id, quiet_since);
-        has_drained.then_some(Finding::Stop { is_replaced: false })
+        (has_drained && self.secure_output(view, name, id)).then_some(Finding::Stop { is_replaced: false })
     }
 
     /// Whether a draining worker has been quiet for long enough, or has run out of time.

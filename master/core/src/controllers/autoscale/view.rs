@@ -72,6 +72,7 @@ impl Autoscaler {
             ));
         }
         warnings.extend(self.calls.errors.values().cloned());
+        warnings.extend(self.archivings.warnings().take(limits::PAGE_ROWS));
         if self.calls.backoff.until > view.now {
             let until = humantime::format_rfc3339_seconds(self.calls.backoff.until.into());
             warnings.push(format!("after a failed start, no worker is started before {until}"));

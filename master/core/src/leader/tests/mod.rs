@@ -116,11 +116,20 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         eviction: None,
         note: Default::default(),
         unreserved: None,
+        command: None,
     }
 }
 
 fn status(task: TaskId, state: TaskState, sequence: u32) -> ToMaster {
-    ToMaster::Status(Status { task, sequence, state, reason: None, at: Time(0), data: Default::default() })
+    ToMaster::Status(Status {
+        task,
+        sequence,
+        state,
+        reason: None,
+        at: Time(0),
+        data: Default::default(),
+        cost: Default::default(),
+    })
 }
 
 fn accept(offer: &Offer, tasks: Vec<TaskSpec>) -> Accept {

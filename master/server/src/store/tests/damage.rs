@@ -5,7 +5,7 @@ use super::*;
 type Contents = (Registry, Members, Option<MasterId>, Option<Vote>);
 
 fn contents(store: &Store) -> Result<Contents> {
-    let (registry, members) = store.latest()?;
+    let (registry, members) = store.latest(|_, _| {})?;
     Ok((registry, members, store.get(&ID)?, store.get(&VOTE)?))
 }
 
@@ -79,7 +79,7 @@ fn a_record_that_changes_while_the_store_is_open_is_refused() {
         row[index] ^= 2;
         let replace = |writer: &Writer| Ok(writer.transaction.open_table(LOG)?.insert(1, &*row).map(drop)?);
         store.write(Version::FIRST, replace).unwrap();
-        assert!(store.latest().unwrap_err().is::<Damaged>());
+        assert!(store.latest(|_, _| {}).unwrap_err().is::<Damaged>());
         row[index] ^= 2;
     }
 }

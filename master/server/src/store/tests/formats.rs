@@ -110,12 +110,12 @@ fn a_store_keeps_format_1_until_the_version_is_raised_and_loses_nothing_then() {
     store.put(&VOTE, &vote).unwrap();
     assert_eq!(format_of(&store), Version::FIRST);
 
-    let (mut expected, members) = store.latest().unwrap();
+    let (mut expected, members) = store.latest(|_, _| {}).unwrap();
     store.append(&[entry(2, Term(1), vec![Command::RaiseVersion(Version(2))])]).unwrap();
     expected.apply(Command::RaiseVersion(Version(2))).unwrap();
     drop(store);
     let store = Store::open(&path).unwrap();
-    assert_eq!((format_of(&store), store.latest().unwrap()), (Version(2), (expected, members)));
+    assert_eq!((format_of(&store), store.latest(|_, _| {}).unwrap()), (Version(2), (expected, members)));
     assert_eq!((store.get(&VOTE).unwrap(), store.snapshot().unwrap()), (Some(vote), Some(snapshot)));
 }
 
@@ -127,7 +127,7 @@ fn a_leaders_snapshot_of_a_later_version_raises_the_format_too() {
     let registry = EncodedRegistry::of(&full_registry(Version(2))).unwrap();
     store.save_snapshot(&Snapshot { progress: progress(), registry }).unwrap();
     assert_eq!((format_of(&store), store.get(&ID).unwrap()), (Version(2), Some(5)));
-    assert_eq!(store.latest().unwrap().0, full_registry(Version(2)));
+    assert_eq!(store.latest(|_, _| {}).unwrap().0, full_registry(Version(2)));
 }
 
 #[test]

@@ -57,6 +57,7 @@ fn every_command() -> Vec<Command> {
         detached: None,
         kept_files: Default::default(),
         losses_reflected: 0,
+        is_recorded: false,
         alias: (key == 2).then(|| Box::new(Alias { name: "a".into(), note: "n".into() })),
     };
     let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
@@ -236,7 +237,7 @@ fn it_opens_as_it_was_left_and_a_deposed_leaders_proposal_does_not_count() {
         .unwrap();
     drop(store);
 
-    let (registry, members) = Store::open(&path).unwrap().latest().unwrap();
+    let (registry, members) = Store::open(&path).unwrap().latest(|_, _| {}).unwrap();
     assert_eq!((registry, members.has_vote(3)), (full_registry(Version::FIRST), true));
 }
 

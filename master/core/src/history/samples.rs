@@ -1,22 +1,21 @@
-//! How full the cluster is, and has been during this leader's term.
+//! How full the cluster has been over the last day, for charts.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tender_protocol::messages::history::{Sample, Span, Totals};
+use serde::{Deserialize, Serialize};
+use tender_protocol::messages::history::{Sample, Span};
 use tender_protocol::{Time, limits};
-
-use crate::cluster::View;
 
 /// How often the event loop is to ask for a sample.
 pub const SAMPLE_INTERVAL: Duration =
     Duration::from_secs(Span::FiveMinutes.length().as_secs() / limits::SAMPLES as u64);
 
 /// The samples of each span, the oldest first.
-#[derive(Default)]
-pub(crate) struct History([VecDeque<Sample>; Span::ALL.len()]);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Samples([VecDeque<Sample>; Span::ALL.len()]);
 
-impl History {
+impl Samples {
     /// Offers a sample to each span, which keeps the first in each of its steps.
     pub(crate) fn add(&mut self, sample: &Sample) {
         for (samples, span) in self.0.iter_mut().zip(Span::ALL) {
@@ -34,24 +33,15 @@ impl History {
     }
 }
 
-pub(crate) fn totals(view: &View<'_>) -> Totals {
-    let (total, used) = (view.allocator.total().clone(), view.allocator.used().clone());
-    Totals { total, used, running: view.tasks.live_total() }
-}
-
-pub(crate) fn sample(view: &View<'_>) -> Sample {
-    // Readers get times in milliseconds, and ask for what came after one.
-    let at = Time(view.now.0 / 1000 * 1000);
-    Sample { at, totals: totals(view), pools: view.allocator.largest_pools(limits::SAMPLED_POOLS) }
-}
-
 #[cfg(test)]
 mod tests {
+    use tender_protocol::messages::history::Totals;
+
     use super::*;
 
     #[test]
     fn each_span_keeps_as_many_samples_and_covers_its_length() {
-        let (mut history, mut at) = (History::default(), Time(0));
+        let (mut history, mut at) = (Samples::default(), Time(0));
         let totals = Totals { total: Default::default(), used: Default::default(), running: 0 };
         for _ in 0..50_000 {
             at = at + SAMPLE_INTERVAL;

@@ -1,0 +1,286 @@
+//! Recording the past: gathering what has ended into batches for the log, off the path of any launch.
+//!
+//! An agent keeps each end until it is told that the masters have it, and tells a new leader of those that are left.
+//! So an election loses none, and at worst repeats some.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tender_protocol::messages::history::Sample;
+use tender_protocol::messages::records::TaskRecord;
+use tender_protocol::{AgentId, FrameworkId, TaskId, Time, Version, codec};
+use tracing::{info, warn};
+
+use super::Action;
+use crate::cluster::View;
+use crate::history::{Batch, FrameworkUpdate, Summary, Unrecorded};
+use crate::state::Registry;
+
+/// How long an end waits for others to share its batch.
+const BATCH_DELAY: Duration = Duration::from_millis(250);
+/// How long a sample waits that says nothing new, so that an idle cluster seldom writes.
+const IDLE_DELAY: Duration = Duration::from_secs(30);
+/// How long after a batch has found no room the next is tried.
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How long agents wait to hear what is recorded. Nothing depends on it, and one message then does for many tasks.
+const CONFIRMATION_DELAY: Duration = Duration::from_secs(10);
+/// How many recorded ends an agent is told of without that delay.
+const MOST_UNCONFIRMED: usize = 1024;
+const BATCH_BYTES: usize = 512 << 10;
+/// How many batches may wait for the log, as they do behind a disk that has stalled.
+const MOST_IN_FLIGHT: usize = 128;
+/// How many samples, and as many changes in the workers, wait while nothing can be stored.
+const MOST_WAITING: usize = 1024;
+
+/// The controller of the history.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    is_off: bool,
+    pending: BTreeMap<FrameworkId, Pending>,
+    pending_bytes: usize,
+    samples: Vec<Sample>,
+    last_sample: Option<Sample>,
+    workers: Vec<(Time, u64)>,
+    last_workers: Option<u64>,
+    /// When what is pending is to be proposed.
+    due: Option<Time>,
+    in_flight: VecDeque<Arc<Batch>>,
+    /// Why only totals are being kept, if that is so.
+    fault: Option<String>,
+    /// The recorded ends that each agent still keeps, and when the agents are to be told.
+    unconfirmed: BTreeMap<AgentId, Vec<TaskId>>,
+    confirmation_due: Option<Time>,
+    pub(super) actions: Vec<Action>,
+}
+
+/// What is yet to be proposed of one framework.
+#[derive(Default)]
+struct Pending {
+    /// Each record, with its size.
+    tasks: Vec<(TaskRecord, usize)>,
+    unlisted: Summary,
+    ended: Option<Time>,
+}
+
+impl Recorder {
+    pub(crate) fn switch_off(&mut self) {
+        *self = Recorder { is_off: true, ..Recorder::default() };
+    }
+
+    pub(crate) fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.due.filter(|_| self.in_flight.is_empty()).into_iter().chain(self.confirmation_due).min()
+    }
+
+    /// Whether there is a history. An older master could not store one.
+    fn is_on(&self, registry: &Registry) -> bool {
+        !self.is_off && registry.version() > Version::FIRST
+    }
+
+    fn propose_by(&mut self, time: Time) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+
+    /// Takes up the frameworks that have ended under an earlier leader, or before there was a history.
+    pub(crate) fn catch_up(&mut self, view: &View<'_>) {
+        for id in view.registry.unrecorded_frameworks() {
+            self.note_framework(view, id, None);
+        }
+    }
+
+    /// Notes that a framework has ended, and when if that is known.
+    pub(crate) fn note_framework(&mut self, view: &View<'_>, id: FrameworkId, ended: Option<Time>) {
+        if self.is_on(view.registry) {
+            self.pending.entry(id).or_default().ended = ended;
+            self.propose_by(view.now + BATCH_DELAY);
+        }
+    }
+
+    pub(crate) fn note_task(&mut self, registry: &Registry, task: TaskRecord, now: Time) {
+        if !self.is_on(registry) {
+            return;
+        }
+        if self.in_flight.len() >= MOST_IN_FLIGHT {
+            self.set_fault(Some("the masters' log has stalled".into()));
+            self.keep_only_totals(&task, now);
+        } else {
+            let bytes = codec::encoded_len(&task);
+            self.pending_bytes += bytes;
+            self.pending.entry(task.id.framework).or_default().tasks.push((task, bytes));
+        }
+        self.propose_by(now + BATCH_DELAY);
+    }
+
+    pub(crate) fn note_sample(&mut self, view: &View<'_>, sample: Sample) {
+        if !self.is_on(view.registry) {
+            return;
+        }
+        let last = self.last_sample.replace(sample.clone());
+        let is_news = last.is_some_and(|last| (&last.totals, &last.pools) != (&sample.totals, &sample.pools));
+        self.samples.push(sample);
+        self.propose_by(view.now + if is_news { BATCH_DELAY } else { IDLE_DELAY });
+    }
+
+    /// Does what is due.
+    pub(crate) fn advance(&mut self, view: &View<'_>) {
+        let workers = &view.registry.workers;
+        let count = workers.by_name.len() as u64;
+        if workers.is_in_use() && self.is_on(view.registry) && self.last_workers.replace(count) != Some(count)
+        {
+            self.workers.push((view.now, count));
+            self.propose_by(view.now + BATCH_DELAY);
+        }
+        let is_due = self.in_flight.is_empty() && self.due.is_some_and(|due| due <= view.now);
+        if is_due || self.pending_bytes >= BATCH_BYTES {
+            self.propose(view);
+        }
+        if self.confirmation_due.take_if(|due| *due <= view.now).is_some() {
+            for (agent, tasks) in std::mem::take(&mut self.unconfirmed) {
+                self.actions.push(Action::ConfirmRecords(agent, tasks));
+            }
+        }
+    }
+
+    /// Proposes what has ended ahead of another command. It shares that write, and so a framework's tasks are stored
+    /// no later than its end, and a worker's no later than its stop.
+    pub(crate) fn propose_early(&mut self, view: &View<'_>) {
+        if !self.pending.is_empty() && self.in_flight.len() < MOST_IN_FLIGHT {
+            self.propose(view);
+        }
+    }
+
+    /// Proposes all that is pending, in batches of a bounded size.
+    fn propose(&mut self, view: &View<'_>) {
+        (self.due, self.pending_bytes) = (None, 0);
+        let (samples, workers) = (latest(&mut self.samples), latest(&mut self.workers));
+        let mut batch = Batch { frameworks: Vec::new(), samples, workers };
+        let mut bytes = 0;
+        for (id, Pending { tasks, mut unlisted, ended }) in std::mem::take(&mut self.pending) {
+            let framework = view.registry.framework_record(id, ended);
+            let mut tasks = tasks.into_iter();
+            loop {
+                let (framework, unlisted) = (framework.clone(), std::mem::take(&mut unlisted));
+                let mut update = FrameworkUpdate { id, framework, tasks: Vec::new(), unlisted };
+                bytes += codec::encoded_len(&update);
+                for (task, size) in tasks.by_ref() {
+                    update.tasks.push(task);
+                    bytes += size;
+                    if bytes >= BATCH_BYTES {
+                        break;
+                    }
+                }
+                batch.frameworks.push(update);
+                if bytes >= BATCH_BYTES {
+                    self.send(std::mem::take(&mut batch));
+                    bytes = 0;
+                }
+                if tasks.len() == 0 {
+                    break;
+                }
+            }
+        }
+        self.send(batch);
+    }
+
+    fn send(&mut self, batch: Batch) {
+        if batch != Batch::default() {
+            let batch = Arc::new(batch);
+            self.in_flight.push_back(batch.clone());
+            self.actions.push(Action::Record(batch));
+        }
+    }
+
+    /// Follows the storing of the oldest batch that is in flight.
+    pub(crate) fn stored(&mut self, now: Time) {
+        let Some(batch) = self.in_flight.pop_front() else { return };
+        self.set_fault(None);
+        for task in batch.frameworks.iter().flat_map(|update| &update.tasks) {
+            self.confirm_later(task, now);
+        }
+    }
+
+    /// Takes back the oldest batch that is in flight, for which there is no room. Its totals wait in memory.
+    pub(crate) fn refused(&mut self, why: String, now: Time) {
+        let Some(batch) = self.in_flight.pop_front() else { return };
+        self.set_fault(Some(why));
+        for FrameworkUpdate { id, framework, tasks, unlisted } in &batch.frameworks {
+            let pending = self.pending.entry(*id).or_default();
+            pending.unlisted.merge(unlisted);
+            pending.ended =
+                pending.ended.or(framework.as_ref().and_then(|framework| framework.end.as_ref()?.at));
+            for task in tasks {
+                self.keep_only_totals(task, now);
+            }
+        }
+        self.samples.splice(..0, batch.samples.iter().cloned());
+        self.workers.splice(..0, batch.workers.iter().copied());
+        self.propose_by(now + RETRY_DELAY);
+    }
+
+    fn keep_only_totals(&mut self, task: &TaskRecord, now: Time) {
+        self.pending.entry(task.id.framework).or_default().unlisted.add(task);
+        // Nothing would tell a repeat of this end from news, so the agent is to drop it at once.
+        self.confirm_later(task, now);
+        self.confirmation_due = Some(now);
+    }
+
+    fn confirm_later(&mut self, task: &TaskRecord, now: Time) {
+        // If a presumed end is wrong, the agent has the right one, which it must keep.
+        if task.is_presumed {
+            return;
+        }
+        let tasks = self.unconfirmed.entry(task.agent).or_default();
+        tasks.push(task.id);
+        if tasks.len() >= MOST_UNCONFIRMED {
+            self.actions.push(Action::ConfirmRecords(task.agent, std::mem::take(tasks)));
+        }
+        self.confirmation_due.get_or_insert(now + CONFIRMATION_DELAY);
+    }
+
+    fn set_fault(&mut self, why: Option<String>) {
+        let fault = why.map(|why| format!("the details of tasks are not being recorded, as {why}; their totals wait in the leader's memory"));
+        match &fault {
+            same if *same == self.fault => return,
+            Some(fault) => warn!("{fault}"),
+            None => info!("the details of tasks are being recorded again"),
+        }
+        self.fault = fault;
+    }
+
+    /// What the store may lack of the cluster's usage.
+    pub(crate) fn unrecorded(&self, view: &View<'_>) -> Unrecorded {
+        let update = |id, tasks, unlisted| FrameworkUpdate {
+            id,
+            framework: view.registry.framework_record(id, None),
+            tasks,
+            unlisted,
+        };
+        // A summary has no ids by which to tell whether the store has it by now, so one in flight is left out.
+        let in_flight = self.in_flight.iter().flat_map(|batch| &batch.frameworks);
+        let mut frameworks: Vec<_> =
+            in_flight.map(|sent| update(sent.id, sent.tasks.clone(), Summary::default())).collect();
+        for (&id, pending) in &self.pending {
+            let tasks = pending.tasks.iter().map(|(task, _)| task.clone()).collect();
+            frameworks.push(update(id, tasks, pending.unlisted.clone()));
+        }
+        let mut live = BTreeMap::<_, Vec<_>>::new();
+        for (id, task) in view.tasks.range(..).filter(|(_, task)| task.is_live()) {
+            live.entry(id.framework).or_default().push(task.as_record(id, view.now));
+        }
+        frameworks.extend(live.into_iter().map(|(id, tasks)| update(id, tasks, Summary::default())));
+        let mut warnings = Vec::from_iter(self.fault.clone());
+        if view.agents.is_recovering() {
+            warnings.push("a new leader is still waiting for agents, whose tasks are not counted yet".into());
+        }
+        Unrecorded { now: view.now, frameworks, warnings }
+    }
+}
+
+/// Empties a list of what waits, and gives as much of its end as is worth keeping.
+fn latest<T>(waiting: &mut Vec<T>) -> Vec<T> {
+    std::mem::take(waiting).into_iter().rev().take(MOST_WAITING).rev().collect()
+}

@@ -1,0 +1,292 @@
+//! The history's layout, which is a stored format.
+//!
+//! Keys are big-endian bytes. A value is a CRC-32 of the rest, the version that it is in, each as four big-endian
+//! bytes, and then one of the types here.
+//!
+//! | Table | Key | Value |
+//! |---|---|---|
+//! | `state` | Empty | [`State`] |
+//! | `frameworks` | A framework's id | [`FrameworkRow`] |
+//! | `owners` | A user, a zero, and a framework's id | That id |
+//! | `chunks` | The id of the first task | [`Chunk`] |
+//! | `hours` | An hour, a user, a zero, and a pool | [`HourRow`] |
+//! | `workers` | A time | That time, and the number of workers from then on |
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{self, Excluded, Included};
+use std::ops::{RangeBounds, RangeInclusive};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use redb::{Database, ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tender_core::history::{Counts, FrameworkRecord, Hour, Period, Tally};
+use tender_protocol::messages::records::{CommandLine, TaskRecord};
+use tender_protocol::{Cost, FrameworkId, PoolPath, TaskId, TaskState, Time, User, Version, codec};
+
+const DAMAGED: &str = "it is damaged";
+
+/// What is kept of the history as a whole.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) last_batch: u64,
+    /// Whether some batches are missing, as after the file has been lost.
+    pub(crate) has_gap: bool,
+    /// The time by which the age of records is judged.
+    pub(crate) clock: Option<Time>,
+    /// The disk space of each user's frameworks and chunks.
+    pub(crate) bytes: BTreeMap<User, u64>,
+}
+
+/// A framework, with what its ended tasks add up to.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FrameworkRow {
+    pub(crate) id: FrameworkId,
+    pub(crate) record: FrameworkRecord,
+    pub(crate) counts: Counts,
+    /// How many of the counted tasks have no record.
+    pub(crate) unlisted: u64,
+    pub(crate) last_end: Option<Time>,
+    pub(crate) command: Option<CommandLine>,
+    pub(crate) cost: Cost,
+    /// The tasks whose records have been dropped, so that a repeat of one is still known for that.
+    pub(crate) dropped: Vec<RangeInclusive<TaskId>>,
+    pub(crate) chunk_bytes: u64,
+    /// What the framework counts for in [`State::bytes`].
+    pub(crate) charged: u64,
+    /// The last batch that has changed it.
+    pub(crate) batch: u64,
+}
+
+impl FrameworkRow {
+    /// The latest time at which an ended framework is known to have been there.
+    pub(crate) fn last_seen(&self) -> Option<Time> {
+        Some(self.record.end.as_ref()?.at.or(self.last_end).unwrap_or(self.record.submitted))
+    }
+
+    pub(crate) fn has_dropped(&self, id: TaskId) -> bool {
+        let next = self.dropped.partition_point(|ids| *ids.end() < id);
+        self.dropped.get(next).is_some_and(|ids| ids.contains(&id))
+    }
+}
+
+/// A task, with the pool that it is charged to.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Charged {
+    pub(crate) pool: PoolPath,
+    pub(crate) task: TaskRecord,
+}
+
+/// Neighbouring tasks of one framework. They are much alike, and so are compressed together. The other fields let a
+/// search pass over them unread.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub(crate) ids: RangeInclusive<TaskId>,
+    /// From the first launch to the last end.
+    pub(crate) span: Period,
+    pub(crate) states: Vec<TaskState>,
+    version: Version,
+    /// The tasks by rising ids, in LZ4.
+    packed: Bytes,
+}
+
+impl Chunk {
+    /// Packs tasks that are sorted by id. There must be at least one.
+    pub(crate) fn of(tasks: &[Charged]) -> Result<Self> {
+        let (first, last) = (&tasks[0].task, &tasks[tasks.len() - 1].task);
+        let (mut span, mut states) = (first.launched..first.ended, Vec::new());
+        for Charged { task, .. } in tasks {
+            span = span.start.min(task.launched)..span.end.max(task.ended);
+            if !states.contains(&task.state) {
+                states.push(task.state);
+            }
+        }
+        let packed = lz4_flex::compress_prepend_size(&codec::encode(Version::NEWEST, &tasks)?).into();
+        Ok(Chunk { ids: first.id..=last.id, span, states, version: Version::NEWEST, packed })
+    }
+
+    pub(crate) fn tasks(&self) -> Result<Vec<Charged>> {
+        let bytes = lz4_flex::decompress_size_prepended(&self.packed).context(DAMAGED)?;
+        codec::decode_stored(self.version, &bytes).context(DAMAGED)
+    }
+
+    pub(crate) fn key(&self) -> Vec<u8> {
+        task_key(*self.ids.start())
+    }
+
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        disk_bytes(self.packed.len())
+    }
+}
+
+/// What one user has consumed in one pool in one hour.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct HourRow {
+    pub(crate) hour: Hour,
+    pub(crate) user: User,
+    pub(crate) pool: PoolPath,
+    pub(crate) tally: Tally,
+    /// Spans the frameworks that have a part in it.
+    pub(crate) frameworks: RangeInclusive<FrameworkId>,
+    /// The last batch that has changed it.
+    pub(crate) batch: u64,
+}
+
+/// About what a value of this length takes of the file. Shared pages are half full, and a page is a power of two.
+pub(crate) fn disk_bytes(length: usize) -> u64 {
+    let row = length as u64 + 96;
+    if row < 2048 { 2 * row } else { row.next_power_of_two() }
+}
+
+pub(crate) fn number_key(number: u64) -> Vec<u8> {
+    number.to_be_bytes().into()
+}
+
+pub(crate) fn task_key(id: TaskId) -> Vec<u8> {
+    [&id.framework.0.to_be_bytes()[..], &id.incarnation.to_be_bytes(), &id.number.to_be_bytes()].concat()
+}
+
+pub(crate) fn owner_key(user: &User, id: FrameworkId) -> Vec<u8> {
+    [user.as_str().as_bytes(), &[0], &id.0.to_be_bytes()].concat()
+}
+
+pub(crate) fn hour_key(hour: Hour, user: &User, pool: &PoolPath) -> Vec<u8> {
+    [&hour.0.to_be_bytes(), user.as_str().as_bytes(), &[0], pool.as_str().as_bytes()].concat()
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    let checked = [&Version::NEWEST.0.to_be_bytes(), &codec::encode(Version::NEWEST, value)?[..]].concat();
+    Ok([&crc32fast::hash(&checked).to_be_bytes(), &checked[..]].concat())
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(row: &[u8]) -> Result<T> {
+    let (checksum, checked) = row.split_first_chunk().context(DAMAGED)?;
+    ensure!(crc32fast::hash(checked) == u32::from_be_bytes(*checksum), DAMAGED);
+    let (version, bytes) = checked.split_first_chunk().context(DAMAGED)?;
+    codec::decode_stored(Version::of_stored(u32::from_be_bytes(*version).into())?, bytes).context(DAMAGED)
+}
+
+/// redb holds only bytes, since its own encodings of richer types change between its releases.
+pub(crate) type Raw = &'static [u8];
+
+/// Decoded access to a table.
+pub(crate) trait Rows: ReadableTable<Raw, Raw> {
+    fn row<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
+        self.get(key)?.map(|row| decode(row.value())).transpose()
+    }
+
+    fn rows<T: DeserializeOwned>(
+        &self,
+        keys: impl RangeBounds<Vec<u8>>,
+    ) -> Result<Box<dyn DoubleEndedIterator<Item = Result<T>> + '_>> {
+        let bounds: (Bound<&[u8]>, Bound<&[u8]>) =
+            (keys.start_bound().map(Vec::as_slice), keys.end_bound().map(Vec::as_slice));
+        Ok(Box::new(self.range(bounds)?.map(|row| decode(row?.1.value()))))
+    }
+}
+
+impl<Table: ReadableTable<Raw, Raw>> Rows for Table {}
+
+/// The open tables of one transaction.
+pub(crate) struct Tables<Table> {
+    pub(crate) state: Table,
+    pub(crate) frameworks: Table,
+    pub(crate) owners: Table,
+    pub(crate) chunks: Table,
+    pub(crate) hours: Table,
+    pub(crate) workers: Table,
+}
+
+/// Where a task is, or belongs.
+pub(crate) struct Slot {
+    /// The last of its framework's chunks that begins no later than it.
+    pub(crate) chunk: Option<Chunk>,
+    /// The first task of the framework's next chunk.
+    next: Option<TaskId>,
+}
+
+impl Slot {
+    /// Whether a task of the same framework, and with an id no lower than the slot's own, belongs in it too.
+    pub(crate) fn reaches(&self, id: TaskId) -> bool {
+        self.next.is_none_or(|next| id < next)
+    }
+
+    pub(crate) fn tasks(&self) -> Result<Vec<Charged>> {
+        self.chunk.as_ref().map_or(Ok(Vec::new()), Chunk::tasks)
+    }
+}
+
+impl<Table: Rows> Tables<Table> {
+    pub(crate) fn open(
+        open: impl Fn(TableDefinition<'static, Raw, Raw>) -> Result<Table, redb::TableError>,
+    ) -> Result<Self> {
+        let table = |name| open(TableDefinition::new(name));
+        Ok(Tables {
+            state: table("state")?,
+            frameworks: table("frameworks")?,
+            owners: table("owners")?,
+            chunks: table("chunks")?,
+            hours: table("hours")?,
+            workers: table("workers")?,
+        })
+    }
+
+    pub(crate) fn read_state(&self) -> Result<State> {
+        Ok(self.state.row(&[])?.unwrap_or_default())
+    }
+
+    pub(crate) fn framework(&self, id: FrameworkId) -> Result<Option<FrameworkRow>> {
+        self.frameworks.row(&number_key(id.0))
+    }
+
+    /// A user's frameworks among these ids.
+    pub(crate) fn owned_by(
+        &self,
+        user: &User,
+        ids: &RangeInclusive<FrameworkId>,
+    ) -> Result<Box<dyn DoubleEndedIterator<Item = Result<FrameworkId>> + '_>> {
+        self.owners.rows(owner_key(user, *ids.start())..=owner_key(user, *ids.end()))
+    }
+
+    pub(crate) fn chunks_of(&self, id: FrameworkId) -> Result<impl Iterator<Item = Result<Chunk>>> {
+        let (first, last) = TaskId::all_of(id).into_inner();
+        self.chunks.rows(task_key(first)..=task_key(last))
+    }
+
+    pub(crate) fn slot(&self, id: TaskId) -> Result<Slot> {
+        let (first, last) = TaskId::all_of(id.framework).into_inner();
+        let chunk = self.chunks.rows(task_key(first)..=task_key(id))?.next_back().transpose()?;
+        let next: Option<Chunk> =
+            self.chunks.rows((Excluded(task_key(id)), Included(task_key(last))))?.next().transpose()?;
+        Ok(Slot { chunk, next: next.map(|next| *next.ids.start()) })
+    }
+}
+
+/// The history at one moment.
+pub struct Reader {
+    pub(crate) tables: Tables<ReadOnlyTable<Raw, Raw>>,
+    pub(crate) state: State,
+    /// The tables are of no use once the database has been closed.
+    _database: Arc<Database>,
+}
+
+impl Reader {
+    pub(crate) fn new(transaction: &ReadTransaction, database: Arc<Database>) -> Result<Self> {
+        let tables = Tables::open(|table| transaction.open_table(table))?;
+        Ok(Reader { state: tables.read_state()?, tables, _database: database })
+    }
+
+    /// The number of the last batch that has been written.
+    pub fn last_batch(&self) -> u64 {
+        self.state.last_batch
+    }
+
+    /// What to tell readers if a part of this history is missing.
+    pub fn gap(&self) -> Option<&'static str> {
+        self.state.has_gap.then_some(
+            "this master has lost a part of its history; if another master has it, empty this one's folder and --join again",
+        )
+    }
+}

@@ -1,0 +1,257 @@
+//! Adding batches, so that each task counts once however often it comes.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use redb::{Table, WriteTransaction};
+use serde::Serialize;
+use tender_core::history::{Batch, Counts, FrameworkRecord, FrameworkUpdate, Hour, Summary};
+use tender_protocol::messages::records::TaskRecord;
+use tender_protocol::{Amount, Cost, FrameworkId, PoolPath, TaskState, User, codec};
+
+use crate::tables::{
+    Charged, Chunk, FrameworkRow, HourRow, Raw, Rows, State, Tables, disk_bytes, encode, hour_key,
+    number_key, owner_key,
+};
+
+/// The most tasks in a chunk. More would compress better, and make each addition to it dearer.
+const CHUNK_TASKS: usize = 128;
+
+/// One transaction.
+pub(crate) struct Writer<'t> {
+    pub(crate) tables: Tables<Table<'t, Raw, Raw>>,
+    pub(crate) state: State,
+}
+
+/// What one framework's tasks add to the totals of each pool, and what they take back.
+#[derive(Default)]
+struct Charges {
+    added: BTreeMap<PoolPath, Summary>,
+    refunded: BTreeMap<PoolPath, Summary>,
+}
+
+pub(crate) fn put(table: &mut Table<'_, Raw, Raw>, key: &[u8], value: &impl Serialize) -> Result<()> {
+    table.insert(key, encode(value)?.as_slice())?;
+    Ok(())
+}
+
+impl<'t> Writer<'t> {
+    pub(crate) fn new(transaction: &'t WriteTransaction) -> Result<Self> {
+        let tables = Tables::open(|table| transaction.open_table(table))?;
+        Ok(Writer { state: tables.read_state()?, tables })
+    }
+
+    pub(crate) fn finish(mut self) -> Result<()> {
+        put(&mut self.tables.state, &[], &self.state)
+    }
+
+    /// Goes on after this batch, and notes a gap if that passes over any.
+    pub(crate) fn skip_to(&mut self, number: u64) {
+        self.state.has_gap |= number > self.state.last_batch;
+        self.state.last_batch = self.state.last_batch.max(number);
+    }
+
+    /// Adds the batches that are new. They are taken together, so that each chunk is rewritten once.
+    pub(crate) fn add<'b>(&mut self, batches: impl Iterator<Item = (u64, &'b Batch)>) -> Result<()> {
+        let mut updates = BTreeMap::<_, Vec<_>>::new();
+        for (number, batch) in batches {
+            if number <= self.state.last_batch {
+                continue;
+            }
+            self.skip_to(number - 1);
+            self.state.last_batch = number;
+            for update in &batch.frameworks {
+                updates.entry(update.id).or_default().push(update);
+            }
+            for change in &batch.workers {
+                put(&mut self.tables.workers, &number_key(change.0.0), change)?;
+            }
+        }
+        for (id, updates) in updates {
+            self.update_framework(id, &updates)?;
+        }
+        Ok(())
+    }
+
+    fn update_framework(&mut self, id: FrameworkId, updates: &[&FrameworkUpdate]) -> Result<()> {
+        let first =
+            || updates.iter().find_map(|update| update.framework.clone()).map(|record| new_row(id, record));
+        // Once a framework has been dropped, nothing tells whose a late task is, or whether it has been counted.
+        let Some(mut row) = self.tables.framework(id)?.or_else(first) else { return Ok(()) };
+        let (mut tasks, mut charges) = (Vec::new(), Charges::default());
+        for update in updates {
+            if let Some(record) = update.framework.as_ref().filter(|_| row.last_seen().is_none()) {
+                row.record = record.clone();
+            }
+            let pool = &row.record.pool;
+            tasks.extend(update.tasks.iter().map(|task| Charged { pool: pool.clone(), task: task.clone() }));
+            charges.added.entry(pool.clone()).or_default().merge(&update.unlisted);
+            row.unlisted += update.unlisted.counts.all;
+        }
+        tasks.retain(|new| !row.has_dropped(new.task.id));
+        tasks.sort_by_cached_key(|new| new.task.id);
+        self.add_tasks(&mut row, tasks, &mut charges)?;
+        self.charge(&mut row, &charges)?;
+        row.batch = self.state.last_batch;
+        self.put_framework(row)
+    }
+
+    /// Merges tasks, which are sorted by id, into the chunks where they belong.
+    fn add_tasks(
+        &mut self,
+        row: &mut FrameworkRow,
+        tasks: Vec<Charged>,
+        charges: &mut Charges,
+    ) -> Result<()> {
+        let mut tasks = tasks.into_iter().peekable();
+        while let Some(first) = tasks.peek() {
+            let slot = self.tables.slot(first.task.id)?;
+            let mut old = slot.tasks()?.into_iter().peekable();
+            let mut merged = Vec::with_capacity(CHUNK_TASKS);
+            while let Some(new) = tasks.next_if(|new| slot.reaches(new.task.id)) {
+                merged.extend(std::iter::from_fn(|| old.next_if(|old| old.task.id <= new.task.id)));
+                if let Some(known) = merged.pop_if(|known| known.task.id == new.task.id) {
+                    if !supersedes(&new.task, &known.task) {
+                        merged.push(known);
+                        continue;
+                    }
+                    note_cost(&mut row.cost, known.task.cost, |sum, seconds| sum - seconds);
+                    charges.refunded.entry(known.pool).or_default().add(&known.task);
+                }
+                note_task(row, &new.task);
+                charges.added.entry(new.pool.clone()).or_default().add(&new.task);
+                merged.push(new);
+            }
+            merged.extend(old);
+            if let Some(chunk) = &slot.chunk {
+                self.remove_chunk(row, chunk)?;
+            }
+            // Even parts leave room in each for the tasks that are still running.
+            for part in merged.chunks(merged.len().div_ceil(merged.len().div_ceil(CHUNK_TASKS))) {
+                let chunk = Chunk::of(part)?;
+                row.chunk_bytes += chunk.disk_bytes();
+                put(&mut self.tables.chunks, &chunk.key(), &chunk)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the framework's counts and the hours' totals up to date.
+    fn charge(&mut self, row: &mut FrameworkRow, Charges { added, refunded }: &Charges) -> Result<()> {
+        let user = &row.record.user;
+        for (pool, summary) in added {
+            row.counts.add(summary.counts);
+            for (&hour, tally) in &summary.hours {
+                self.change_hour((hour, user, pool), row.id, |total| total.tally.add(tally))?;
+            }
+        }
+        for (pool, summary) in refunded {
+            row.counts.subtract(summary.counts);
+            for (&hour, tally) in &summary.hours {
+                self.change_hour((hour, user, pool), row.id, |total| total.tally.subtract(tally))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn change_hour(
+        &mut self,
+        (hour, user, pool): (Hour, &User, &PoolPath),
+        id: FrameworkId,
+        change: impl FnOnce(&mut HourRow),
+    ) -> Result<()> {
+        let key = hour_key(hour, user, pool);
+        let mut total = self.tables.hours.row(&key)?.unwrap_or_else(|| HourRow {
+            hour,
+            user: user.clone(),
+            pool: pool.clone(),
+            tally: Default::default(),
+            frameworks: id..=id,
+            batch: 0,
+        });
+        change(&mut total);
+        total.frameworks = spanning(&total.frameworks, id);
+        total.batch = self.state.last_batch;
+        put(&mut self.tables.hours, &key, &total)
+    }
+
+    pub(crate) fn remove_chunk(&mut self, row: &mut FrameworkRow, chunk: &Chunk) -> Result<()> {
+        row.chunk_bytes -= chunk.disk_bytes();
+        self.tables.chunks.remove(chunk.key().as_slice())?;
+        Ok(())
+    }
+
+    /// Writes a framework's row, and charges its user for the space that it and its chunks now take.
+    pub(crate) fn put_framework(&mut self, mut row: FrameworkRow) -> Result<()> {
+        let user = &row.record.user;
+        if row.charged == 0 {
+            put(&mut self.tables.owners, &owner_key(user, row.id), &row.id)?;
+        }
+        let charged = row.chunk_bytes + disk_bytes(codec::encoded_len(&row)) + disk_bytes(0);
+        let bytes = self.state.bytes.entry(user.clone()).or_default();
+        *bytes = *bytes + charged - std::mem::replace(&mut row.charged, charged);
+        put(&mut self.tables.frameworks, &number_key(row.id.0), &row)
+    }
+
+    /// Removes a framework with its chunks. The hours' totals stay.
+    pub(crate) fn remove_framework(&mut self, mut row: FrameworkRow) -> Result<()> {
+        while let Some(chunk) = self.first_chunk(row.id)? {
+            self.remove_chunk(&mut row, &chunk)?;
+        }
+        let user = &row.record.user;
+        self.tables.owners.remove(owner_key(user, row.id).as_slice())?;
+        self.tables.frameworks.remove(number_key(row.id.0).as_slice())?;
+        if let Some(left @ 1..) = self.state.bytes.remove(user).map(|bytes| bytes - row.charged) {
+            self.state.bytes.insert(user.clone(), left);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn first_chunk(&self, id: FrameworkId) -> Result<Option<Chunk>> {
+        self.tables.chunks_of(id)?.next().transpose()
+    }
+}
+
+fn new_row(id: FrameworkId, record: FrameworkRecord) -> FrameworkRow {
+    FrameworkRow {
+        id,
+        record,
+        counts: Counts::default(),
+        unlisted: 0,
+        last_end: None,
+        command: None,
+        cost: Cost::default(),
+        dropped: Vec::new(),
+        chunk_bytes: 0,
+        charged: 0,
+        batch: 0,
+    }
+}
+
+/// Whether a second record of a task is to replace the first. Only an agent's word replaces the master's presumption.
+///
+/// An agent that has itself lost the task, as through a reboot, knows less of when it ended than the master did.
+fn supersedes(new: &TaskRecord, old: &TaskRecord) -> bool {
+    let knows_more = new.state != TaskState::Lost || new.cost != Cost::default() || old.resources.is_empty();
+    old.is_presumed && !new.is_presumed && new.agent == old.agent && knows_more
+}
+
+fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {
+    row.last_end = row.last_end.max(Some(task.ended));
+    if row.command.is_none() && !task.id.is_driver() {
+        row.command.clone_from(&task.command);
+    }
+    note_cost(&mut row.cost, task.cost, |sum, seconds| sum + seconds);
+}
+
+fn note_cost(all: &mut Cost, one: Cost, combine: fn(Amount, Amount) -> Amount) {
+    if let Some(seconds) = one.cpu_seconds {
+        all.cpu_seconds = Some(combine(all.cpu_seconds.unwrap_or_default(), seconds));
+    }
+    all.peak_mem = all.peak_mem.max(one.peak_mem);
+}
+
+fn spanning(ids: &RangeInclusive<FrameworkId>, id: FrameworkId) -> RangeInclusive<FrameworkId> {
+    id.min(*ids.start())..=id.max(*ids.end())
+}

@@ -1,0 +1,142 @@
+//! A pack: one user's logs and results from one worker, in one file. It is a stored format.
+//!
+//! The content of each log and file comes first. An index follows, and then its version and its length, as four and
+//! as eight big-endian bytes. The pack is a kept file, and so is named by its hash.
+
+use std::io::{self, SeekFrom};
+use std::path::Path;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tempfile::{NamedTempFile, TempPath};
+use tender_net::Control;
+use tender_net::transfer::PIECE_BYTES;
+use tender_protocol::crypto::Hasher;
+use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
+use tender_protocol::{Blob, Refusal, TaskId, Version, codec};
+use tokio::fs::File;
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
+
+const TRAILER_BYTES: u64 = 12;
+
+/// One log or file in a pack.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub(super) task: TaskId,
+    pub(super) target: Target,
+    /// The parts that there are, in order. A log lacks what was rotated away.
+    pub(super) parts: Vec<Part>,
+    /// How long it was, with what is missing.
+    pub(super) length: u64,
+    /// Why the agent could not give all of it, if it could not.
+    pub(super) failure: Option<Refusal>,
+}
+
+/// An unbroken part of a log or a file.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Part {
+    /// Where it begins in the log or the file.
+    offset: u64,
+    /// Where it begins in the pack.
+    position: u64,
+    length: u64,
+}
+
+/// A pack that is being written. Dropping it removes the file.
+pub(super) struct PackWriter {
+    file: BufWriter<File>,
+    path: TempPath,
+    hasher: Hasher,
+    index: Vec<Entry>,
+}
+
+impl PackWriter {
+    pub(super) fn new(dir: &Path) -> io::Result<Self> {
+        let (file, path) = NamedTempFile::new_in(dir)?.into_parts();
+        let file = BufWriter::with_capacity(PIECE_BYTES, file.into());
+        Ok(PackWriter { file, path, hasher: Hasher::default(), index: Vec::new() })
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.hasher.size()
+    }
+
+    /// Adds the next piece of an entry.
+    pub(super) async fn write(&mut self, entry: &mut Entry, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let length = bytes.len() as u64;
+        match entry.parts.last_mut() {
+            Some(last) if last.offset.saturating_add(last.length) == offset => last.length += length,
+            _ if length > 0 => entry.parts.push(Part { offset, position: self.size(), length }),
+            _ => {}
+        }
+        entry.length = offset.saturating_add(length);
+        self.append(bytes).await
+    }
+
+    pub(super) fn close(&mut self, entry: Entry) {
+        self.index.push(entry);
+    }
+
+    /// Writes the index, and makes the content durable.
+    pub(super) async fn finish(mut self) -> io::Result<(Blob, TempPath)> {
+        let index = codec::encode(Version::NEWEST, &self.index)?;
+        for bytes in [&index[..], &Version::NEWEST.0.to_be_bytes(), &(index.len() as u64).to_be_bytes()] {
+            self.append(bytes).await?;
+        }
+        self.file.flush().await?;
+        self.file.get_ref().sync_data().await?;
+        Ok((self.hasher.finish(), self.path))
+    }
+
+    async fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.hasher.update(bytes);
+        self.file.write_all(bytes).await
+    }
+}
+
+/// Answers a read from a pack, as the agent would have.
+pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> io::Result<()> {
+    let Read { task, target, from } = read;
+    let wanted = match target {
+        Target::Log(output, _) | Target::Tail(output, _) => Target::Log(*output, Follow::No),
+        Target::File(_) | Target::Outputs => target.clone(),
+    };
+    let index = read_index(&mut pack).await?;
+    let Some(entry) = index.into_iter().find(|entry| entry.task == *task && entry.target == wanted) else {
+        let why = match target {
+            Target::File(path) => format!(
+                "the worker of {task} has been stopped, and {:?} was not among the task's results",
+                path.as_str()
+            ),
+            _ => format!("{task} had no sandbox when its worker was stopped"),
+        };
+        return stream.send.write(&Answer::Err(Refusal::NotFound(why))).await;
+    };
+    stream.send.write(&Answer::Ok(Reply::Proceed)).await?;
+    let mut offset = if let Target::Tail(..) = target { entry.length.saturating_sub(*from) } else { *from };
+    for part in &entry.parts {
+        let end = part.offset.saturating_add(part.length);
+        offset = offset.max(part.offset);
+        while offset < end {
+            let mut bytes = vec![0; (end - offset).min(PIECE_BYTES as u64) as usize];
+            pack.seek(SeekFrom::Start(part.position + (offset - part.offset))).await?;
+            let length = pack.read_exact(&mut bytes).await? as u64;
+            stream.send.write(&Piece::Data { offset, bytes: bytes.into() }).await?;
+            offset += length;
+        }
+    }
+    if offset < entry.length {
+        stream.send.write(&Piece::Data { offset: entry.length, bytes: Bytes::new() }).await?;
+    }
+    stream.send.write(&entry.failure.map_or(Piece::End, Piece::Failed)).await
+}
+
+async fn read_index(pack: &mut File) -> io::Result<Vec<Entry>> {
+    let end = pack.seek(SeekFrom::End(-TRAILER_BYTES.cast_signed())).await?;
+    let version = Version::of_stored(pack.read_u32().await?.into()).map_err(io::Error::other)?;
+    let length = pack.read_u64().await?.min(end);
+    let mut index = vec![0; length as usize];
+    pack.seek(SeekFrom::Start(end - length)).await?;
+    pack.read_exact(&mut index).await?;
+    Ok(codec::decode_stored(version, &index)?)
+}
