@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tender_protocol::messages::agent::ToMaster;
 use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
-use tender_protocol::{FrameworkId, Quantities, Reason, TaskId, TaskState, Time, Work, codec, limits};
+use tender_protocol::{Cost, FrameworkId, Quantities, Reason, TaskId, TaskState, Time, Work, codec, limits};
 
 use super::{Core, Effect};
 
@@ -108,7 +108,7 @@ impl Core {
             };
             let reason = failure.map(Reason::text).map(Reason::Reported);
             match Work::check_data(&data) {
-                Ok(()) => self.report_with(task, state, reason, data),
+                Ok(()) => self.report_with(task, state, reason, data, Cost::default()),
                 Err(why) => self.report(task, TaskState::Failed, Some(Reason::Reported(Reason::text(why)))),
             }
             self.throttle_if_behind(executor);

@@ -20,8 +20,8 @@ use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster
 use tender_protocol::messages::executor::ToExecutor;
 use tender_protocol::messages::records::CommandLine;
 use tender_protocol::{
-    AgentEpoch, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Term,
-    Time, User, VolumeId, Work,
+    AgentEpoch, Amount, Cost, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState,
+    Term, Time, User, VolumeId, Work,
 };
 
 use executors::Executor;
@@ -30,7 +30,7 @@ pub use events::{Effect, Event, Launch};
 pub use resources::TaskLimits;
 pub use state::{AgentState, Record};
 #[cfg(test)]
-pub(crate) use tests::every_record;
+pub(crate) use tests::{every_record, later_records};
 
 /// The agent's state machine.
 pub struct Core {
@@ -55,6 +55,8 @@ pub struct Core {
     to_erase: BTreeSet<VolumeId>,
     /// The tasks that the master has said to keep, on this connection.
     kept: Vec<TaskId>,
+    /// The last task's command, whose memory the next tasks of an array share for as long as their ends are kept.
+    last_command: Option<CommandLine>,
     records: Vec<Record>,
     effects: Vec<Effect>,
 }
@@ -75,6 +77,7 @@ impl Core {
             violations: BTreeMap::new(),
             to_erase: BTreeSet::new(),
             kept: Vec::new(),
+            last_command: None,
             records: Vec::new(),
             effects: Vec::new(),
         };
@@ -236,7 +239,8 @@ impl Core {
         volumes: Vec<(VolumeId, Amount)>,
         token: Option<Secret>,
     ) {
-        let command = CommandLine::of(&spec, None);
+        let command = CommandLine::of(&spec, self.last_command.as_ref());
+        self.last_command.clone_from(&command);
         let TaskSpec { id, name, resources, work, note, unreserved } = spec;
         let (Some(epoch), None) = (self.state.epoch(), self.state.get(id)) else { return };
         let kind = work.kind();
@@ -303,11 +307,11 @@ impl Core {
     }
 
     fn report(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>) {
-        self.report_with(id, state, reason, Bytes::new());
+        self.report_with(id, state, reason, Bytes::new(), Cost::default());
     }
 
     /// Makes a live task's next status. The first end wins: a task that has ended gets no more.
-    fn report_with(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>, data: Bytes) {
+    fn report_with(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>, data: Bytes, cost: Cost) {
         let Some(task) = self.state.get_live(id) else { return };
         let (state, reason) = if self.is_abandonment(id, state) {
             (TaskState::Lost, Some(Reason::AgentLost))
@@ -315,15 +319,8 @@ impl Core {
             (state, reason)
         };
         let kind = task.held.kind;
-        let status = Status {
-            task: id,
-            sequence: task.held.sequence + 1,
-            state,
-            reason,
-            at: self.now,
-            data,
-            cost: Default::default(),
-        };
+        let status =
+            Status { task: id, sequence: task.held.sequence + 1, state, reason, at: self.now, data, cost };
         self.record(Record::Status(status.clone()));
         self.send_to_master(ToMaster::Status(status));
         if state.is_terminal() {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use tender_protocol::messages::agent::ToMaster;
-use tender_protocol::{Health, Reason, TaskId, TaskKind, TaskState, Version};
+use tender_protocol::{Cost, Health, Reason, TaskId, TaskKind, TaskState, Version};
 
 use super::state::Task;
 use super::{Core, Effect, Launch, Record};
@@ -75,7 +76,7 @@ impl Core {
                 self.refuse_for_fault(id);
                 self.effects.push(Effect::Forget(id));
             }
-            (Progress::Ended { reason, killed }, _) => {
+            (Progress::Ended { reason, killed, cost }, _) => {
                 let violation = self.violations.remove(&id);
                 let killed = killed && violation.is_none();
                 let reason = violation.unwrap_or(reason);
@@ -84,7 +85,7 @@ impl Core {
                     Reason::Exited(0) => TaskState::Finished,
                     _ => TaskState::Failed,
                 };
-                self.end_process(id, state, reason);
+                self.end_measured_process(id, state, reason, cost);
                 self.effects.push(Effect::Forget(id));
             }
             (Progress::Counted { .. }, _) => {}
@@ -150,9 +151,14 @@ impl Core {
         self.effects.extend(self.kills.intersection(&kept).copied().map(Effect::Kill));
     }
 
-    /// Reports a process's end, after those of its tasks if it was an executor.
+    /// Reports the end of a process that has not run, or that no keeper has seen end.
     pub(super) fn end_process(&mut self, id: TaskId, state: TaskState, reason: Reason) {
+        self.end_measured_process(id, state, reason, Cost::default());
+    }
+
+    /// Reports a process's end, after those of its tasks if it was an executor.
+    fn end_measured_process(&mut self, id: TaskId, state: TaskState, reason: Reason, cost: Cost) {
         let (state, reason) = self.executor_ended(id, state, reason);
-        self.report(id, state, Some(reason));
+        self.report_with(id, state, Some(reason), Bytes::new(), cost);
     }
 }

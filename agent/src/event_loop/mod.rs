@@ -317,11 +317,10 @@ impl EventLoop {
 
     /// The disk limits to check before this end is reported. A task that has failed needs no further reason to.
     fn disk_to_check(&self, report: &Report) -> Option<TaskLimits> {
-        let has_succeeded = report.progress == Progress::Ended { reason: Reason::Exited(0), killed: false };
-        if !has_succeeded || !self.disk.host.is_isolated() {
+        let Progress::Ended { reason: Reason::Exited(0), killed: false, .. } = report.progress else {
             return None;
-        }
-        let live = self.disk.live.get(&report.task)?;
+        };
+        let live = self.disk.live.get(&report.task).filter(|_| self.disk.host.is_isolated())?;
         quotas::is_limited(&live.limits).then(|| live.limits.clone())
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_protocol::compat::Finding;
-use tender_protocol::{Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
+use tender_protocol::{Cost, Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
 
 use crate::host::cgroups::{Cgroup, Limits};
 use crate::host::container::Container;
@@ -108,6 +108,9 @@ pub enum Progress {
     Ended {
         reason: Reason,
         killed: bool,
+        /// What the process and its descendants have used.
+        #[since(2, optional)]
+        cost: Cost,
     },
     /// The task's health has changed, for this reason.
     Health(Reason),
@@ -173,10 +176,11 @@ mod tests {
             dir: None,
             keeps_stdout: true,
         };
+        let cost = Cost { cpu_seconds: "1.5".parse().ok(), peak_mem: "2".parse().ok() };
         let progress = [
             Progress::Started,
             Progress::Wrote(Output::Stderr),
-            Progress::Ended { reason: Reason::Exited(3), killed: true },
+            Progress::Ended { reason: Reason::Exited(3), killed: true, cost },
             Progress::Health(Reason::Healthy),
             Progress::StillUnhealthy(Reason::Unhealthy("w".into())),
             Progress::Found(Finding::ExitCode(None)),

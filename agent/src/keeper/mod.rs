@@ -5,6 +5,7 @@
 //! happened to each task until it is told to forget.
 
 mod client;
+mod cost;
 mod groups;
 mod health;
 mod inherit;

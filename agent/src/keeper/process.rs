@@ -22,8 +22,7 @@ use rustix::fs::{Mode, OFlags, fchown};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, chdir, getpid, kill_process, kill_process_group,
-    setpgid, waitid, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, chdir, getpid, kill_process, kill_process_group, setpgid, waitid,
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -33,6 +32,7 @@ use tokio::time::timeout;
 
 use super::inherit;
 use crate::host::accounts::Credentials;
+use crate::host::ignoring;
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -54,11 +54,23 @@ pub(super) struct ExecSpec<'a> {
 /// A process that has started, with the pipes from its standard output and standard error.
 pub(super) type Spawned = (Child, [OwnedFd; 2]);
 
-/// A process that the keeper has started, with its exit status once that is known.
+/// A process that the keeper has started, with its exit status and its usage once those are known.
 #[derive(Clone)]
 pub(super) struct Child {
     pub(super) pid: Pid,
-    status: Option<ExitStatus>,
+    end: Option<(ExitStatus, ResourceUsage)>,
+}
+
+/// What the kernel has counted for a process, and for the descendants that were waited for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ResourceUsage {
+    pub(super) cpu_time: Duration,
+    /// The most that was resident in any one of the processes.
+    pub(super) largest_bytes: u64,
+    /// The page faults, at one page each.
+    pub(super) faulted_bytes: u64,
+    /// What was read from disks, or written to files.
+    pub(super) transferred_bytes: u64,
 }
 
 /// The child's id, while it is being made.
@@ -103,7 +115,7 @@ impl ExecSpec<'_> {
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, unblocked.as_ptr(), ptr::null_mut()) };
 
         child_pid.0.store(0, Ordering::Relaxed);
-        let mut child = Child { pid: pid?, status: None };
+        let mut child = Child { pid: pid?, end: None };
         match spawn_args.failure {
             Some(failure) => child.wait().and(Err(failure)),
             None => Ok((child, [stdout, stderr])),
@@ -177,25 +189,66 @@ fn set_blocked_signals(
 impl Child {
     /// Blocks until the process has ended, and reaps it.
     pub(super) fn wait(&mut self) -> io::Result<ExitStatus> {
-        while self.status.is_none() {
-            let ended = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()))?;
-            self.status = ended.map(|(_, status)| ExitStatus::from_raw(status.as_raw()));
+        loop {
+            if let Some((status, _)) = self.end {
+                return Ok(status);
+            }
+            let (mut status, mut usage) = (0, empty_rusage());
+            // SAFETY: it only writes to the two variables.
+            if unsafe { libc::wait4(self.pid.as_raw_pid(), &raw mut status, 0, &raw mut usage) } > 0 {
+                self.end = Some((ExitStatus::from_raw(status), usage.into()));
+            } else {
+                ignoring(io::ErrorKind::Interrupted, Err(io::Error::last_os_error()))?;
+            }
         }
-        Ok(self.status.unwrap_or_default())
+    }
+
+    /// What the process has used, once it has been reaped.
+    pub(super) fn usage(&self) -> Option<ResourceUsage> {
+        self.end.map(|(_, usage)| usage)
     }
 
     pub(super) fn is_reaped(&self) -> bool {
-        self.status.is_some()
+        self.end.is_some()
     }
 
     /// Kills the process's group, and the process itself, which may have left that.
     pub(super) fn kill_group(&self) {
         let _ = kill_process_group(self.pid, Signal::KILL);
         // Once it has been waited for, its id may be another's.
-        if self.status.is_none() {
+        if !self.is_reaped() {
             let _ = kill_process(self.pid, Signal::KILL);
         }
     }
+}
+
+impl From<libc::rusage> for ResourceUsage {
+    fn from(usage: libc::rusage) -> Self {
+        /// The unit in which the kernel counts reads and writes.
+        const BLOCK_BYTES: u64 = 512;
+        let duration = |time: libc::timeval| {
+            Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
+        };
+        ResourceUsage {
+            cpu_time: duration(usage.ru_utime) + duration(usage.ru_stime),
+            largest_bytes: (usage.ru_maxrss as u64) << 10,
+            faulted_bytes: (usage.ru_minflt as u64 + usage.ru_majflt as u64) * procfs::page_size(),
+            transferred_bytes: (usage.ru_inblock as u64 + usage.ru_oublock as u64) * BLOCK_BYTES,
+        }
+    }
+}
+
+/// What the keeper's own process has used.
+pub(super) fn own_usage() -> ResourceUsage {
+    let mut usage = empty_rusage();
+    // SAFETY: it only writes to the variable.
+    unsafe { libc::getrusage(libc::RUSAGE_SELF, &raw mut usage) };
+    usage.into()
+}
+
+fn empty_rusage() -> libc::rusage {
+    // SAFETY: it consists of integers.
+    unsafe { std::mem::zeroed() }
 }
 
 pub(super) fn reason_for(status: ExitStatus) -> Reason {

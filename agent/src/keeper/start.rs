@@ -13,30 +13,36 @@ use anyhow::{Context, Result, anyhow};
 use tender_sys::files;
 
 use super::Spawn;
+use super::cost::Meter;
 use super::process::{ChildPid, ExecSpec, Spawned};
 use super::spares::Spares;
 use crate::host::accounts::Account;
 use crate::host::container::Container;
 use crate::host::{DEFAULT_PATH, SANDBOX_VARIABLE, is_program};
 
-/// Makes the task's claim and cgroup, and starts its process. Also returns the cgroup's memory alarm, if it has one.
-pub(super) fn start(
-    spawn: &Spawn,
-    spares: &Spares,
-    child_pid: &ChildPid,
-) -> Result<(Spawned, Option<OwnedFd>)> {
+/// A task whose process has started.
+pub(super) struct Started {
+    pub(super) spawned: Spawned,
+    /// The cgroup's memory alarm, if it has one.
+    pub(super) memory_alarm: Option<OwnedFd>,
+    pub(super) meter: Meter,
+}
+
+/// Makes the task's claim and cgroup, and starts its process.
+pub(super) fn start(spawn: &Spawn, spares: &Spares, child_pid: &ChildPid) -> Result<Started> {
     let claim = spawn.claim();
     fs::DirBuilder::new().mode(files::PRIVATE).create(claim).map_err(files::about("cannot create", claim))?;
     let confine = || {
-        spares.provide(&spawn.cgroup, &spawn.limits)?;
-        io::Result::Ok((spawn.cgroup.entry_files(spawn.container.is_some())?, spawn.cgroup.memory_alarm()?))
+        let counters = spares.provide(&spawn.cgroup, &spawn.limits)?;
+        let entry_files = spawn.cgroup.entry_files(spawn.container.is_some())?;
+        io::Result::Ok((counters, entry_files, spawn.cgroup.memory_alarm()?))
     };
-    let (entry_files, memory_alarm) = confine().context("cannot set up the task's cgroup")?;
+    let (counters, entry_files, memory_alarm) = confine().context("cannot set up the task's cgroup")?;
     let spawned = match &spawn.container {
         Some(container) => start_runtime(spawn, container, None, &entry_files, child_pid)?,
         None => start_program(spawn, &entry_files, child_pid)?,
     };
-    Ok((spawned, memory_alarm))
+    Ok(Started { spawned, memory_alarm, meter: Meter::new(counters) })
 }
 
 /// Runs a further program where the task's own is running.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
-use tender_protocol::{Amount, Output, Reason, Supervision};
+use tender_protocol::{Amount, Cost, Output, Reason, Supervision};
 use tender_sys::blocking;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
@@ -19,9 +19,9 @@ use super::pipe::{self, Pipe, watch_readable};
 use super::probe::Prober;
 use super::process::{Child, reason_for, with_watchdog};
 use super::spares::{SPARE_LIFETIME, Spares};
-use super::start::start;
+use super::start::{Started, start};
 use super::{Progress, Spawn, groups, health};
-use crate::host::cgroups::Cgroup;
+use crate::host::cgroups::{Cgroup, Counters};
 use crate::host::cleanup;
 
 /// How a task is told to end.
@@ -60,6 +60,22 @@ enum Cause {
     Rule(Reason),
 }
 
+/// How a task's process has ended.
+struct End {
+    reason: Reason,
+    /// Whether it was told to end.
+    killed: bool,
+    cost: Cost,
+    /// The counters of its cgroup, which go with that if it becomes a spare.
+    counters: Option<Counters>,
+}
+
+impl End {
+    fn unmeasured(reason: Reason) -> Self {
+        End { reason, killed: false, cost: Cost::default(), counters: None }
+    }
+}
+
 /// Starts a task's process, watches it to its end, clears up after it, and reports each step.
 pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, report: impl Fn(Progress)) {
     let own = spares.clone();
@@ -75,17 +91,19 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     spawn.args = Vec::new();
     spawn.env = Vec::new();
 
-    let (reason, killed) = match started {
-        Ok(((mut child, output), memory_alarm)) => {
-            let watched = watch(&mut child, output, memory_alarm, &spawn, &probers, kill, &report).await;
-            watched.unwrap_or_else(|error| {
+    let End { reason, killed, cost, counters } = match started {
+        Ok(started) => {
+            let mut child = started.spawned.0.clone();
+            watch(started, &spawn, &probers, kill, &report).await.unwrap_or_else(|error| {
                 let _ = kill_process_group(child.pid, Signal::KILL);
                 tokio::task::spawn_blocking(move || child.wait());
                 // It has run, if only for a moment.
-                (Reason::Reported(Reason::text(format_args!("cannot watch the process: {error}"))), false)
+                End::unmeasured(Reason::Reported(Reason::text(format_args!(
+                    "cannot watch the process: {error}"
+                ))))
             })
         }
-        Err(error) => (Reason::CannotStart(Reason::text(format!("{error:#}"))), false),
+        Err(error) => End::unmeasured(Reason::CannotStart(Reason::text(format!("{error:#}")))),
     };
     note_end(&spawn.sandbox);
 
@@ -94,10 +112,10 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         && !spawn.is_resizable
         && probers.iter().all(Option::is_none)
         && spawn.container.is_none()
-        && spares.offer(&spawn.cgroup, &spawn.limits);
+        && counters.is_some_and(|counters| spares.offer(&spawn.cgroup, &spawn.limits, counters));
     let Spawn { task, cgroup, container, .. } = spawn;
     if is_spare {
-        report(Progress::Ended { reason, killed });
+        report(Progress::Ended { reason, killed, cost });
         sleep(SPARE_LIFETIME).await;
         // It is empty, so this does not wait, and the keeper cannot end in between.
         if let Some(cgroup) = spares.withdraw(&cgroup) {
@@ -112,7 +130,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         })
         .await;
     }
-    report(Progress::Ended { reason, killed });
+    report(Progress::Ended { reason, killed, cost });
 }
 
 /// Touches a sandbox, since for an agent that starts later its age counts from its time stamp.
@@ -122,18 +140,17 @@ fn note_end(sandbox: &Path) {
     let _ = rustix::fs::utimensat(CWD, sandbox, &times, AtFlags::SYMLINK_NOFOLLOW);
 }
 
-/// Copies a process's output and runs its checks until it has ended. Returns why it ended, and whether it was told to.
+/// Copies a process's output, runs its checks and measures it, until it has ended.
 async fn watch(
-    child: &mut Child,
-    [stdout, stderr]: [OwnedFd; 2],
-    alarm: Option<OwnedFd>,
+    started: Started,
     spawn: &Spawn,
     [for_health, for_check]: &[Option<Prober>; 2],
     kill: &Kill,
     report: &impl Fn(Progress),
-) -> io::Result<(Reason, bool)> {
+) -> io::Result<End> {
+    let Started { spawned: (mut child, [stdout, stderr]), memory_alarm, mut meter } = started;
     let exit = watch_readable(pidfd_open(child.pid, PidfdFlags::empty())?)?;
-    let alarm = alarm.map(watch_readable).transpose()?;
+    let alarm = memory_alarm.map(watch_readable).transpose()?;
     let stdout = Pipe::new(stdout, Output::Stdout, spawn)?;
     let stderr = Pipe::new(stderr, Output::Stderr, spawn)?;
     report(Progress::Started);
@@ -160,7 +177,9 @@ async fn watch(
             Some(reason) = overdue => Cause::Rule(reason),
             Some(reason) = unhealthy => Cause::Rule(reason),
             Some(never) = observed => match never {},
+            never = meter.watch(&spawn.cgroup, child.pid) => match never {},
         };
+        meter.close(child.pid);
         let killed = cause == Cause::Kill;
         let is_gentle = match cause {
             Cause::Kill => linger(*stop_delay, &exit, kill, report).await,
@@ -179,7 +198,7 @@ async fn watch(
             }
             Cause::Memory(_) => false,
         };
-        let status = end_group(child, &exit, is_gentle.then_some((kill, spawn.grace))).await?;
+        let status = end_group(&mut child, &exit, is_gentle.then_some((kill, spawn.grace))).await?;
         let reason = match cause {
             Cause::Memory(limit) => Some(Reason::MemoryLimit(limit)),
             Cause::Rule(reason) => Some(reason),
@@ -190,7 +209,11 @@ async fn watch(
         };
         let failure_to_start = || spawn.container.as_ref().filter(|_| !killed)?.failure_to_start();
         let reason = reason.or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
-        Ok((reason.unwrap_or_else(|| reason_for(status)), killed))
+        let reason = reason.unwrap_or_else(|| reason_for(status));
+        let has_exited_by_itself = !killed && matches!(reason, Reason::Exited(_));
+        let (cost, counters) =
+            meter.finish(&spawn.cgroup, child.usage().unwrap_or_default(), has_exited_by_itself);
+        Ok(End { reason, killed, cost, counters })
     };
     let stdout = stdout.pump(of_exited.clone(), flow.clone(), report);
     let stderr = stderr.pump(of_exited, flow, report);

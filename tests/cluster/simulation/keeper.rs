@@ -138,7 +138,8 @@ impl Keeper {
                 None => continue,
             };
             env.stopped(task, reason == Reason::Exited(0));
-            let progress = Progress::Ended { killed: reason == Reason::Signalled(15), reason };
+            let progress =
+                Progress::Ended { killed: reason == Reason::Signalled(15), reason, cost: Default::default() };
             process.end = Some(progress.clone());
             process.executor = None;
             self.for_agent.push_back(Event::FromKeeper(Report { task, progress }));

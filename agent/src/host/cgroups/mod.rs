@@ -2,6 +2,7 @@
 //!
 //! Each task's cgroup lies right below the agent's own, so nothing is left when no task is.
 
+mod counters;
 mod devices;
 mod hierarchy;
 mod limits;
@@ -9,6 +10,7 @@ mod parent;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -20,6 +22,7 @@ use walkdir::WalkDir;
 
 use super::ignoring;
 
+pub(crate) use counters::{Counters, MemoryUse};
 pub(crate) use devices::Device;
 pub(crate) use hierarchy::{Membership, own_memberships};
 pub(crate) use limits::Limits;
@@ -121,35 +124,6 @@ impl Cgroup {
         self.dirs.iter().map(entry_file).collect()
     }
 
-    /// How long the cgroup's processes have run so far.
-    pub(crate) fn cpu_time(&self) -> Option<Duration> {
-        let dir = self.dir(Controller::Cpuacct)?;
-        match dir.version {
-            Version::V1 => dir.number("cpuacct.usage").map(Duration::from_nanos),
-            Version::V2 => dir.field("cpu.stat", "usage_usec").map(Duration::from_micros),
-        }
-    }
-
-    /// The memory that the kernel cannot take back from the cgroup.
-    pub(crate) fn unreclaimable_bytes(&self) -> Option<u64> {
-        let dir = self.dir(Controller::Memory)?;
-        let parts = match dir.version {
-            Version::V1 => ["total_rss", "total_shmem"],
-            Version::V2 => ["anon", "shmem"],
-        };
-        parts.into_iter().map(|part| dir.field("memory.stat", part)).sum()
-    }
-
-    /// The memory that the cgroup uses, without the cached files that the kernel would drop first.
-    pub(crate) fn memory_bytes(&self) -> Option<u64> {
-        let dir = self.dir(Controller::Memory)?;
-        let (all, idle) = match dir.version {
-            Version::V1 => ("memory.usage_in_bytes", "total_inactive_file"),
-            Version::V2 => ("memory.current", "inactive_file"),
-        };
-        Some(dir.number(all)?.saturating_sub(dir.field("memory.stat", idle)?))
-    }
-
     /// Kills the cgroup's processes, blocks until they are gone, and removes it. A cgroup that does not exist is no
     /// error.
     pub(crate) fn destroy(&self) -> io::Result<()> {
@@ -193,12 +167,11 @@ impl CgroupDir {
     }
 
     fn number(&self, file: &str) -> Option<u64> {
-        self.read(file).trim().parse().ok()
+        read_number(&File::open(self.path.join(file)).ok()?)
     }
 
-    /// The number that follows `key` on a line of a file.
     fn field(&self, file: &str, key: &str) -> Option<u64> {
-        self.read(file).lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+        field_in(&self.read(file), key)
     }
 
     fn remove(&self) -> io::Result<()> {
@@ -218,6 +191,22 @@ impl CgroupDir {
             }
         }
     }
+}
+
+/// Parses the first lines of a file. It takes one system call, which matters for a short task.
+fn read_start<T>(file: &File, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let mut start = [0; 128];
+    let length = file.read_at(&mut start, 0).ok()?;
+    parse(str::from_utf8(&start[..length]).ok()?)
+}
+
+fn read_number(file: &File) -> Option<u64> {
+    read_start(file, |text| text.trim().parse().ok())
+}
+
+/// The number that follows `key` on a line of the text.
+fn field_in(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
 fn make(dir: &Path) -> io::Result<()> {
