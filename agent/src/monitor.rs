@@ -81,10 +81,14 @@ impl Meter {
                 let busy = cpu_time?.saturating_sub(last.cpu_time?).div_duration_f64(at - last.at);
                 Some(Amount::from_milli((busy * 1000.0).round() as u64))
             });
-            let usage = Usage { cpus, mem: cgroup.memory_bytes().map(Amount::mib_of), cpu_seconds: None };
             let mut sent = last.filter(|_| is_same_connection).map(|last| last.sent).unwrap_or_default();
+            // The keeper removes or resets a cgroup just before its task's end is known here.
+            let cpu_seconds =
+                cpu_time.map(|time| Amount::from_milli(time.as_millis() as u64)).max(sent.cpu_seconds);
+            let usage = Usage { cpus, mem: cgroup.memory_bytes().map(Amount::mib_of), cpu_seconds };
             if differs(sent.cpus, usage.cpus, Amount::from_milli(10))
                 || differs(sent.mem, usage.mem, Amount::whole(1))
+                || has_grown(sent.cpu_seconds, usage.cpu_seconds)
             {
                 sent = usage;
                 changes.push((task, usage));
@@ -97,10 +101,36 @@ impl Meter {
     }
 }
 
-/// Whether an amount has changed by over a twentieth and over `least`. A steady task so costs the master nothing.
+/// Whether an amount has changed by over a twentieth and over `least`. A steady task so costs the master little.
 fn differs(old: Option<Amount>, new: Option<Amount>, least: Amount) -> bool {
     match old.zip(new) {
         Some((old, new)) => old.milli().abs_diff(new.milli()) > least.milli().max(old.milli() / 20),
         None => old != new,
+    }
+}
+
+/// Whether CPU time has grown by over a twentieth and over a second, or else by five minutes.
+fn has_grown(old: Option<Amount>, new: Option<Amount>) -> bool {
+    let Some((old, new)) = old.zip(new) else { return new > old };
+    let growth = new - old;
+    growth > Amount::from_milli(old.milli() / 20).max(Amount::whole(1)) || growth >= Amount::whole(300)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_time_is_sent_again_only_when_it_has_grown_enough() {
+        let grown = |old: &str, new: &str| has_grown(old.parse().ok(), new.parse().ok());
+        for (old, too_little, enough) in
+            [("0", "1", "1.001"), ("100", "105", "106"), ("9000", "9299", "9300")]
+        {
+            assert_eq!((grown(old, too_little), grown(old, enough)), (false, true), "from {old}");
+        }
+        assert_eq!(
+            [grown("", "0"), grown("", ""), grown("5", ""), grown("5", "0")],
+            [true, false, false, false]
+        );
     }
 }
