@@ -78,10 +78,11 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Whether the task needs more than an empty sandbox.
+    /// Whether the task needs more than an empty sandbox, or has results to note.
     pub fn needs_preparing(&self) -> bool {
-        let Process { files, remote_files, mounts, image, executor_api, .. } = &self.process;
+        let Process { files, remote_files, mounts, image, executor_api, results, .. } = &self.process;
         let has_files = !(files.is_empty() && remote_files.is_empty() && self.token.is_none());
-        has_files || !mounts.is_empty() || image.is_some() || (self.is_executor && executor_api.is_some())
+        let has_own_api = self.is_executor && executor_api.is_some();
+        has_files || has_own_api || !mounts.is_empty() || image.is_some() || !results.is_empty()
     }
 }

@@ -58,6 +58,11 @@ impl Layout {
         self.all_logs().join(task.to_string())
     }
 
+    /// The file that names a task's results, if it has declared any.
+    pub(crate) fn results(&self, task: TaskId) -> PathBuf {
+        self.all_results().join(task.to_string())
+    }
+
     pub(crate) fn cache(&self) -> PathBuf {
         self.0.join("cache")
     }
@@ -118,5 +123,9 @@ impl Layout {
 
     pub(crate) fn all_logs(&self) -> PathBuf {
         self.0.join("logs")
+    }
+
+    pub(crate) fn all_results(&self) -> PathBuf {
+        self.0.join("results")
     }
 }

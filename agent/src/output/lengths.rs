@@ -8,9 +8,7 @@ use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 use tender_protocol::{Output, TaskId};
 
 use crate::host::layout::Layout;
-use crate::output::logs;
-
-const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
+use crate::output::{STREAMS, logs};
 
 /// The length of each stream that the keeper has counted since this agent started, for tasks that have sandboxes.
 #[derive(Default)]

@@ -25,6 +25,24 @@ fn segment_path(dir: &Path, output: Output, start: u64) -> PathBuf {
     dir.join(format!("{output}.{start}"))
 }
 
+/// The offsets at which a stream's segments start, in no order.
+fn segment_starts(dir: &Path, output: Output) -> io::Result<Vec<u64>> {
+    let entries = match dir.read_dir() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let prefix = format!("{output}.");
+    let start_of = |entry: DirEntry| entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok();
+    Ok(entries.flatten().filter_map(start_of).collect())
+}
+
+/// How many bytes a stream's segments hold, if it has any.
+pub(crate) fn stored_bytes(dir: &Path, output: Output) -> io::Result<Option<u64>> {
+    // A segment may be rotated away meanwhile.
+    let size = |start| segment_path(dir, output, start).metadata().map_or(0, |segment| segment.len());
+    Ok(segment_starts(dir, output)?.into_iter().map(size).reduce(u64::saturating_add))
+}
+
 /// Notes how long a stream was whose end could not be stored.
 pub(crate) fn mark_end(dir: &Path, output: Output, length: u64) -> io::Result<()> {
     files::make_dir(dir, files::PRIVATE)?;
@@ -143,7 +161,7 @@ impl LogReader {
 
     /// The offset up to which the stream has been written.
     pub(crate) fn written(&self) -> io::Result<u64> {
-        let Some(last) = self.starts()?.into_iter().max() else { return Ok(0) };
+        let Some(last) = segment_starts(&self.dir, self.output)?.into_iter().max() else { return Ok(0) };
         Ok(last + segment_path(&self.dir, self.output, last).metadata()?.len())
     }
 
@@ -177,21 +195,11 @@ impl LogReader {
 
     /// The start of the segment to read after the present one, or of the first to read.
     fn next_segment(&self) -> io::Result<Option<u64>> {
-        let starts = self.starts()?.into_iter();
+        let starts = segment_starts(&self.dir, self.output)?.into_iter();
         Ok(match self.segment {
             Some((present, _)) => starts.filter(|&start| start > present).min(),
             None => starts.clone().filter(|&start| start <= self.offset).max().or(starts.min()),
         })
-    }
-
-    fn starts(&self) -> io::Result<Vec<u64>> {
-        let entries = match self.dir.read_dir() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries?,
-        };
-        let prefix = format!("{}.", self.output);
-        let start_of = |entry: DirEntry| entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok();
-        Ok(entries.flatten().filter_map(start_of).collect())
     }
 }
 

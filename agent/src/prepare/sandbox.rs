@@ -25,6 +25,7 @@ use crate::core::Launch;
 use crate::environment::ACCESS_FILE;
 use crate::host::accounts::Account;
 use crate::host::container::Container;
+use crate::output::results;
 use crate::storage::quotas;
 
 /// A sandbox that is being filled. Unless it is kept, what it has made is removed when it is dropped.
@@ -42,9 +43,11 @@ impl SandboxBuilder {
         SandboxBuilder { launch, account, sandbox, is_kept: false.into(), preparer }
     }
 
-    /// Makes the sandbox, with a driver's access file and the uploaded files, which `cached` has in order.
+    /// Makes the sandbox, with a driver's access file and the uploaded files, which `cached` has in order. It
+    /// also notes the task's results.
     pub(super) fn create(&self, cached: &[Arc<Entry>]) -> io::Result<()> {
         fs::DirBuilder::new().mode(files::PRIVATE).create(&self.sandbox)?;
+        results::declare(&self.preparer.disk.host.layout, self.launch.task, &self.launch.process.results)?;
         for (file, source) in self.launch.process.files.iter().zip(cached) {
             let path = self.sandbox.join(file.path.as_str());
             files::make_dir(path.parent().unwrap_or(&self.sandbox), 0o755)?;
@@ -128,11 +131,12 @@ impl SandboxBuilder {
 impl Drop for SandboxBuilder {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) = (*self.is_kept.get_mut(), Handle::try_current()) {
-            let made = [self.sandbox.clone(), self.preparer.disk.host.layout.bundle(self.launch.task)];
+            let (layout, task) = (&self.preparer.disk.host.layout, self.launch.task);
+            let made = [layout.results(task), self.sandbox.clone(), layout.bundle(task)];
             // What this misses, the collector finds.
             runtime.spawn_blocking(move || {
-                for dir in made {
-                    let _ = files::remove_tree(&dir);
+                for path in made {
+                    let _ = files::remove_tree(&path);
                 }
             });
         }

@@ -15,6 +15,7 @@ use tracing::warn;
 use super::Disk;
 use crate::host::layout::{Layout, task_of};
 use crate::host::{Host, container, entries, ignoring};
+use crate::output::results;
 use crate::remote::Remote;
 use crate::storage::{REST_FACTOR, pressure};
 
@@ -80,6 +81,7 @@ impl EndedTasks {
             }
             lock(&self.0).pop_front();
             removed.push(task);
+            results::forget(layout, task);
             for dir in [layout.logs(task), layout.sandbox(task)] {
                 if let Err(error) = ignoring(io::ErrorKind::NotFound, files::remove_tree(&dir)) {
                     warn!("cannot remove {}: {error}", dir.display());
@@ -170,6 +172,7 @@ mod tests {
             )
             .unwrap();
             std::fs::create_dir(layout.logs(task(number))).unwrap();
+            results::declare(&layout, task(number), &["out".parse().unwrap()]).unwrap();
             std::fs::File::open(layout.sandbox(task(number)))
                 .unwrap()
                 .set_modified(now - hours * HOUR)
@@ -188,6 +191,7 @@ mod tests {
         assert_eq!(left(), [0, 3, 4]);
         collector.sweep(&layout, now, 24 * HOUR, || true);
         assert_eq!(left(), [0, 4]);
+        assert_eq!(entries(&layout.all_results()).count(), 2);
         files::remove_tree(dir.path()).unwrap();
     }
 }

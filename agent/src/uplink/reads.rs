@@ -1,33 +1,33 @@
 //! Serving a task's logs and files. The master has checked the reader's right to them.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use quinn::SendStream;
-use rustix::fs::ResolveFlags;
 use tender_net::transfer::{self, PIECE_BYTES};
 use tender_net::{Control, FrameWriter};
+use tender_protocol::messages::agent::TaskOutput;
 use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
-use tender_protocol::{Refusal, SandboxPath};
+use tender_protocol::{Refusal, TaskId};
 use tender_sys::blocking;
 use tokio::io::AsyncSeekExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tracing::warn;
 
-use crate::host::open_untrusted;
+use crate::output::listing;
 use crate::output::logs::LogReader;
+use crate::output::sandbox::Sandbox;
 use crate::storage::Disk;
 
 /// A log that is followed is looked at again soon after it grew, and ever less often while it does not.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// How many tasks' outputs are looked up at a time.
+const LISTED_TASKS: usize = 64;
 
 /// Answers the one read that a stream carries.
 pub(super) async fn serve(mut stream: Control, disk: Arc<Disk>) {
@@ -40,18 +40,18 @@ pub(super) async fn serve(mut stream: Control, disk: Arc<Disk>) {
     }
 }
 
-/// Sends the log or the file that a read asks for, or a refusal.
-async fn answer(read: Read, stream: &mut FrameWriter<SendStream>, disk: &Disk) -> io::Result<()> {
+/// Sends the log, the file or the list that a read asks for, or a refusal.
+async fn answer(read: Read, stream: &mut FrameWriter<SendStream>, disk: &Arc<Disk>) -> io::Result<()> {
     let Read { task, target, from } = read;
     let live = disk.live.get(&task).map(|live| live.end.subscribe());
     let layout = &disk.host.layout;
     let sandbox = layout.sandbox(task);
-    if live.is_none() && !sandbox.exists() {
+    if target != Target::Outputs && live.is_none() && !sandbox.exists() {
         let why = format!("{task} has no sandbox: it never started, or the agent has removed it");
         return stream.write(&Answer::Err(Refusal::NotFound(why))).await;
     }
     match target {
-        Target::Outputs => stream.write(&Answer::Err(Refusal::Invalid("not yet".into()))).await,
+        Target::Outputs => send_outputs(task, stream, disk).await,
         Target::Log(output, follow) | Target::Tail(output, follow) => {
             stream.write(&Answer::Ok(Reply::Proceed)).await?;
             let at = |offset| LogReader::new(layout.logs(task), output, offset, follow == Follow::Closely);
@@ -62,19 +62,50 @@ async fn answer(read: Read, stream: &mut FrameWriter<SendStream>, disk: &Disk) -
             };
             send_log(at(from), length, live.filter(|_| follow != Follow::No), stream).await
         }
-        Target::File(path) => match blocking(move || (open_beneath(&sandbox, &path), path)).await {
-            (Ok(file), _) => {
-                let mut file = tokio::fs::File::from_std(file);
-                file.seek(io::SeekFrom::Start(from)).await?;
-                stream.write(&Answer::Ok(Reply::Proceed)).await?;
-                transfer::send(file, from, stream).await
+        Target::File(path) => {
+            let own = path.clone();
+            match blocking(move || Sandbox::open(&sandbox)?.file(&own)).await {
+                Ok(file) => {
+                    let mut file = tokio::fs::File::from_std(file);
+                    file.seek(io::SeekFrom::Start(from)).await?;
+                    stream.write(&Answer::Ok(Reply::Proceed)).await?;
+                    transfer::send(file, from, stream).await
+                }
+                Err(error) => {
+                    let why = format!("cannot read {:?} of {task}: {error}", path.as_str());
+                    stream.write(&Answer::Err(Refusal::NotFound(why))).await
+                }
             }
-            (Err(error), path) => {
-                let why = format!("cannot read {:?} of {task}: {error}", path.as_str());
-                stream.write(&Answer::Err(Refusal::NotFound(why))).await
-            }
-        },
+        }
     }
+}
+
+/// Lists the logs and results of the tasks from `first` on. A list that would lack any has no end, so the worker stays.
+async fn send_outputs(
+    first: TaskId,
+    stream: &mut FrameWriter<SendStream>,
+    disk: &Arc<Disk>,
+) -> io::Result<()> {
+    let own = disk.clone();
+    let tasks = match blocking(move || listing::tasks_from(first, &own.host.layout)).await {
+        Ok(tasks) => tasks,
+        Err(error) => {
+            return stream.write(&Answer::Err(Refusal::NotFound(format!("its agent {error}")))).await;
+        }
+    };
+    stream.write(&Answer::Ok(Reply::Proceed)).await?;
+    for tasks in tasks.chunks(LISTED_TASKS) {
+        let (own, tasks) = (disk.clone(), tasks.to_vec());
+        let list = move || -> io::Result<Vec<_>> {
+            tasks.into_iter().map(|task| listing::outputs_of(task, &own.host.layout, &own.lengths)).collect()
+        };
+        let outputs =
+            blocking(list).await.inspect_err(|error| warn!("cannot list the tasks' results: {error}"))?;
+        for output in outputs.into_iter().flatten() {
+            stream.write(&Some(output)).await?;
+        }
+    }
+    stream.write(&None::<TaskOutput>).await
 }
 
 /// Follows the log until `live` closes, and then sends the rest of what there is at that moment.
@@ -120,20 +151,4 @@ async fn send_log(
     };
     let why = format!("the agent cannot read {missing} of it: {failure}");
     stream.write(&Piece::Failed(Refusal::NotFound(why))).await
-}
-
-/// Opens a file in a sandbox.
-///
-/// The agent may be root, and the task controls what is in its sandbox. So no link may lead out of it, and the file
-/// must be the task's own.
-fn open_beneath(sandbox: &Path, path: &SandboxPath) -> anyhow::Result<File> {
-    let dir = File::open(sandbox)?;
-    let file = match open_untrusted(&dir, path.as_str().as_ref(), ResolveFlags::BENEATH) {
-        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => bail!("it leads out of the sandbox"),
-        file => file?,
-    };
-    let (owner, metadata) = (dir.metadata()?.uid(), file.metadata()?);
-    ensure!(metadata.is_file(), "it is not a regular file");
-    ensure!(owner == 0 || metadata.uid() == owner, "it is another user's");
-    Ok(file)
 }
