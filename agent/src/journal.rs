@@ -148,7 +148,7 @@ fn replay(content: &[u8], boot_id: &str, state: &mut AgentState) -> Result<bool>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::every_record;
+    use crate::core::{every_record, later_records};
 
     fn open(dir: &tempfile::TempDir, boot_id: &str) -> Result<(Journal, AgentState)> {
         Journal::open(dir.path().join("journal"), boot_id.into(), false)
@@ -172,9 +172,12 @@ mod tests {
     #[test]
     fn the_stored_format_is_unchanged_and_every_version_opens() {
         let dir = tempfile::tempdir().unwrap();
-        let evicted = Record::Evicted("fw-1.1.0".parse().unwrap(), Some(tender_protocol::Reason::Drained));
-        let of_version_1 = write(&tempfile::tempdir().unwrap(), every_record());
-        let states = [of_version_1, write(&dir, every_record().into_iter().chain([evicted]))];
+        // Version 1 leaves out a task's command.
+        let in_version_1 = |record: Record| -> Record {
+            codec::decode_stored(Version::FIRST, &codec::encode(Version::FIRST, &record).unwrap()).unwrap()
+        };
+        let of_version_1 = write(&tempfile::tempdir().unwrap(), every_record().into_iter().map(in_version_1));
+        let states = [of_version_1, write(&dir, every_record().into_iter().chain(later_records()))];
         let written = hex::encode(std::fs::read(dir.path().join("journal")).unwrap());
         let golden = [include_str!("../golden/journal-1.hex"), include_str!("../golden/journal-2.hex")];
         assert_eq!(written, golden[Version::NEWEST.0 as usize - 1].trim_end());

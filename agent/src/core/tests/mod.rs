@@ -1,5 +1,8 @@
 //! The core's behaviour, event by event.
 
+mod executors;
+mod history;
+
 use std::time::Duration;
 
 use TaskState::{Failed, Finished, Killed, Lost, NeverStarted, Running};
@@ -11,9 +14,13 @@ use tender_protocol::{AgentId, Blob, Digest, Output, Process, Resources, Shipped
 use super::*;
 use crate::keeper::{Inventory, Progress, Report};
 
+pub(crate) use history::later_records;
+
+const UNMEASURED: Cost = Cost { cpu_seconds: None, peak_mem: None };
 const EPOCH: AgentEpoch = AgentEpoch { agent: AgentId(1), number: 1 };
-const EXIT_0: Progress = Progress::Ended { reason: Reason::Exited(0), killed: false };
-const TERMINATED: Progress = Progress::Ended { reason: Reason::Signalled(15), killed: true };
+const EXIT_0: Progress = Progress::Ended { reason: Reason::Exited(0), killed: false, cost: UNMEASURED };
+const TERMINATED: Progress =
+    Progress::Ended { reason: Reason::Signalled(15), killed: true, cost: UNMEASURED };
 
 fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
@@ -207,6 +214,15 @@ fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
 }
 
 #[test]
+fn a_task_with_results_starts_only_once_they_are_noted() {
+    let mut harness = Harness::new();
+    harness.launch(0, Work::Command(Process { results: vec![of("out")], ..process() }));
+    assert_eq!(harness.spawns(), 0);
+    harness.handle(Event::Prepared(task(0), Ok(())));
+    assert_eq!(harness.spawns(), 1);
+}
+
+#[test]
 fn a_restarted_agent_reports_what_its_keeper_saw_and_nothing_twice() {
     let mut harness = Harness::new();
     for number in 0..3 {
@@ -304,70 +320,6 @@ fn a_new_epoch_kills_what_is_left_of_the_old() {
         harness.keeper(number, TERMINATED);
     }
     assert_eq!(harness.statuses(), [(0, Lost), (1, Killed)]);
-}
-
-#[test]
-fn work_waits_for_its_executor_and_the_first_end_wins() {
-    let mut harness = Harness::with_executor();
-    for number in 1..=2 {
-        harness.launch(number, assigned());
-    }
-    harness.master(ToAgent::Kill(task(2), None));
-    harness.executor(FromExecutor::Subscribe(Vec::new()));
-    let launch = |number| Effect::ToExecutor(task(0), ToExecutor::Launch(task(number), Bytes::new()));
-    assert_eq!([1, 2].map(|number| harness.count(&launch(number))), [1, 0]);
-
-    harness.launch(3, Work::Command(process()));
-    for number in [1, 1, 3, 0] {
-        harness.executor(FromExecutor::Started(task(number)));
-        harness.executor(FromExecutor::Ended(task(number), Outcome::Finished(Bytes::new())));
-    }
-    assert_eq!(harness.statuses(), [(2, Killed), (1, Running), (1, Finished)]);
-}
-
-#[test]
-fn an_executor_that_connects_again_says_what_reached_it() {
-    let mut harness = Harness::with_executor();
-    harness.executor(FromExecutor::Subscribe(Vec::new()));
-    for number in 1..=2 {
-        harness.launch(number, assigned());
-    }
-    harness.handle(Event::ExecutorDisconnected(task(0)));
-    harness.master(ToAgent::Kill(task(1), None));
-    harness.executor(FromExecutor::Subscribe(vec![task(1)]));
-    assert_eq!(harness.statuses(), [(2, NeverStarted)]);
-    assert_eq!(harness.count(&Effect::ToExecutor(task(0), ToExecutor::Kill(task(1)))), 1);
-    assert_eq!(harness.core.next_deadline(), None);
-}
-
-#[test]
-fn an_executor_that_never_connects_fails_with_its_tasks() {
-    let mut harness = Harness::with_executor();
-    harness.launch(1, assigned());
-    harness.wait(Duration::from_secs(59));
-    assert_eq!(harness.count(&Effect::Kill(task(0))), 0);
-    harness.wait(Duration::from_secs(1));
-    assert_eq!(harness.count(&Effect::Kill(task(0))), 1);
-    harness.keeper(0, TERMINATED);
-    harness.launch(2, assigned());
-    assert_eq!(harness.statuses(), [(1, Failed), (0, Failed), (2, NeverStarted)]);
-    let last = harness.core.state.get(task(0)).unwrap().unacknowledged.last().unwrap();
-    assert_eq!(last.reason, Some(Reason::ExecutorSilent));
-}
-
-#[test]
-fn an_executor_is_held_back_while_its_results_are_not_acknowledged() {
-    let mut harness = Harness::with_executor();
-    harness.executor(FromExecutor::Subscribe(Vec::new()));
-    let (result, fitting) =
-        (Bytes::from(vec![0; limits::DATA_BYTES]), (limits::RESULT_BYTES / limits::DATA_BYTES) as u64);
-    for number in 1..=fitting + 1 {
-        harness.launch(number, assigned());
-        harness.executor(FromExecutor::Ended(task(number), Outcome::Finished(result.clone())));
-        assert_eq!(harness.count(&Effect::Throttle(task(0), true)), usize::from(number > fitting));
-    }
-    harness.master(ToAgent::Acknowledge { task: task(1), sequence: 1 });
-    assert_eq!(harness.count(&Effect::Throttle(task(0), false)), 1);
 }
 
 #[test]
