@@ -84,8 +84,8 @@ pub use tender_protocol::text;
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, Cost, DemandId, FileName, FrameworkId, GangFailure, Health,
     HealthCheck, ImageName, Invalid, Kind, Login, Name, OfferId, Origin, Output, PoolPath, Port, Ports,
-    Priority, Quantities, Reason, Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Version,
-    Volume, VolumeId, Waiting,
+    Priority, Quantities, Reason, Refusal, RemoteFile, Resources, SandboxPath, Standing, TaskId, TaskState,
+    User, Version, Volume, VolumeId, Waiting,
 };
 pub use tender_sys::stop_signal;
 

@@ -9,6 +9,7 @@ mod word;
 mod wordcount;
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -59,12 +60,14 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn run(Arguments { job, mut options }: Arguments) -> Result<()> {
-    options.inputs = match &job {
-        Job::Wordcount(job) => job.input.on_this_machine(),
-        Job::Pagerank(job) => job.input.on_this_machine(),
-        Job::Sort(job) => job.input.on_this_machine(),
-        Job::Logistic(job) => job.input.on_this_machine(),
+    let (input, output) = match &job {
+        Job::Wordcount(job) => (&job.input, job.output.file()),
+        Job::Pagerank(job) => (&job.input, job.output.file()),
+        Job::Sort(job) => (&job.input, job.output.file()),
+        Job::Logistic(job) => (&job.input, None),
     };
+    options.inputs = input.on_this_machine();
+    options.results.extend(output.map(PathBuf::from));
     let flint = Flint::start(options)?;
     let outcome = match job {
         Job::Wordcount(job) => job.run(&flint),

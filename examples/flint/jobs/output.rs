@@ -14,20 +14,25 @@ pub(super) struct Output {
     top: Option<usize>,
 
     /// Write to this file, which appears only when it is complete. With --detach it is on the driver's machine; if
-    /// the path is relative, `tender get ID FILE` prints it
+    /// the path is relative, `tender get ID FILE` prints it, even after the autoscaler has stopped that machine
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
 impl Output {
+    /// The file to write, unless the lines go to standard output.
+    pub(super) fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|file| file.as_os_str() != "-")
+    }
+
     pub(super) fn write(&self, flint: &Flint, lines: &Dataset<String>) -> Result<()> {
         // A driver's sandbox starts without the directories that the submitter has.
-        if let Some(dir) = self.output.as_deref().filter(|file| file.is_relative()).and_then(Path::parent)
+        if let Some(dir) = self.file().filter(|file| file.is_relative()).and_then(Path::parent)
             && tender_sdk::Driver::is_this_process()
         {
             std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
         }
-        match (self.top, self.output.as_ref().filter(|file| file.as_os_str() != "-")) {
+        match (self.top, self.file()) {
             (None, Some(file)) => Ok(lines.save(file)?),
             (Some(top), Some(file)) => Ok(flint.parallelize(lines.take(top)?, 1).save(file)?),
             (None, None) => print(lines.stream()?),

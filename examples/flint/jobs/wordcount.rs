@@ -17,7 +17,7 @@ pub(super) struct Job {
     pub(super) input: Input,
 
     #[command(flatten)]
-    output: Output,
+    pub(super) output: Output,
 }
 
 impl Job {

@@ -2,10 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use tender_sdk::{Amount, Driver, Kind, Resources};
+use tender_sdk::{Amount, Driver, Kind, Resources, SandboxPath};
 
 use crate::files::{self, InputFile};
 use crate::{Options, codec};
@@ -33,6 +33,7 @@ pub(crate) fn submit(options: &Options) -> Result<()> {
         .retries(RETRIES)
         .keep_all_output()
         .outstay_drains();
+    driver = options.results.iter().filter_map(|path| in_sandbox(path)).fold(driver, Driver::result);
     let mut list = List::new();
     let mut count = 0;
     for pattern in &options.inputs {
@@ -57,6 +58,20 @@ pub(crate) fn submit(options: &Options) -> Result<()> {
     Ok(writeln!(io::stdout(), "{id}")?)
 }
 
+/// Where in its sandbox a driver writes when it is given this path, unless that is outside.
+fn in_sandbox(path: &Path) -> Option<SandboxPath> {
+    let mut names = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => names.push(name.to_str()?),
+            Component::CurDir => {}
+            Component::ParentDir => _ = names.pop()?,
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    if names.is_empty() { ".".parse().ok() } else { names.join("/").parse().ok() }
+}
+
 /// Finds a detached driver's input: the copies of each pattern's files, or else what it names on this machine.
 pub(crate) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
     let list = std::fs::read(LIST).map_err(|error| format!("cannot read {LIST}: {error}"))?;
@@ -66,4 +81,18 @@ pub(crate) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
         None => files::find(&[pattern.into()]),
     };
     Ok(patterns.iter().map(|pattern| files_of(pattern)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_path_that_stays_in_the_sandbox_is_a_result() {
+        let result = |path: &str| in_sandbox(Path::new(path)).map(|path| path.as_str().to_owned());
+        for (path, expected) in [("out", "out"), ("./a//b.txt", "a/b.txt"), ("a/../b", "b"), ("./", ".")] {
+            assert_eq!(result(path).as_deref(), Some(expected));
+        }
+        assert_eq!(["/tmp/out", "../out", "a/../../out"].map(result), [None, None, None]);
+    }
 }

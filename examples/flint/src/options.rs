@@ -44,6 +44,11 @@ pub struct Options {
     #[arg(skip)]
     pub inputs: Vec<PathBuf>,
 
+    /// The files and directories that the program writes. If it detaches, those with relative paths are in its
+    /// driver's sandbox, and are kept even if the autoscaler stops that agent.
+    #[arg(skip)]
+    pub results: Vec<PathBuf>,
+
     /// The most executors to use, which are asked for at once; by default their number follows the work
     #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_EXECUTORS))]
     pub executors: Option<usize>,

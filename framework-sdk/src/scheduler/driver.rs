@@ -14,7 +14,7 @@ use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
 use tender_sys::{Backoff, blocking};
 
 use super::files::{self, Source, Sources};
-use crate::{Access, Constraint, Error, Framework, Resources, TaskId};
+use crate::{Access, Constraint, Error, Framework, Resources, SandboxPath, TaskId};
 
 const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";
 /// What [`Driver::secret`] has sealed is in this file of the sandbox, and its key in this variable.
@@ -175,6 +175,13 @@ impl Driver {
     /// For a scheduler that prints a result: its agent keeps all of its standard output, and not only the end.
     pub fn keep_all_output(mut self) -> Self {
         self.wire.process.keeps_stdout = true;
+        self
+    }
+
+    /// Declares a file or a directory in its sandbox to be a result, as [`Command::result`](crate::Command::result)
+    /// does for a task.
+    pub fn result(mut self, path: SandboxPath) -> Self {
+        self.wire.process.results.push(path);
         self
     }
 

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use super::connection::Connection;
 use super::core::Delivery;
 use crate::{
-    AgentId, DemandId, Error, GangFailure, GangOffer, Offer, OfferId, PoolPath, Quantities, Reason, Refusal,
-    TaskId, TaskState,
+    AgentId, Cost, DemandId, Error, GangFailure, GangOffer, Offer, OfferId, PoolPath, Quantities, Reason,
+    Refusal, TaskId, TaskState,
 };
 
 /// Something that has happened to a framework.
@@ -92,6 +92,9 @@ pub struct Status {
     pub at: SystemTime,
     /// The result that an executor finished the task with.
     pub data: Bytes,
+    /// What the task's processes have really used. It comes with the end of a command or of an executor, which
+    /// includes that of its tasks. What was not measured, as by an agent of release 0.1.0, is absent.
+    pub cost: Cost,
 }
 
 impl fmt::Display for Status {
@@ -115,8 +118,8 @@ impl Events {
         Ok(match shared.next_delivery().await? {
             Delivery::Offer(terms) => Event::Offer(Offer::new(terms, shared.clone())),
             Delivery::Rescinded(offer) => Event::Rescinded(offer),
-            Delivery::Status(agent, tender_protocol::Status { task, state, reason, at, data, .. }) => {
-                Event::Status(Status { task, agent, state, reason, at: at.into(), data })
+            Delivery::Status(agent, tender_protocol::Status { task, state, reason, at, data, cost, .. }) => {
+                Event::Status(Status { task, agent, state, reason, at: at.into(), data, cost })
             }
             Delivery::Message(executor, data) => Event::Message { executor, data },
             Delivery::OverShare(surplus) => Event::OverShare(surplus),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tender_protocol::messages::Secret;
 use tender_protocol::{ImageName, Login, Mount, Process, TaskSpec, Work};
 
-use crate::{Files, HealthCheck, Invalid, RemoteFile, Resources, TaskId, VolumeId};
+use crate::{Files, HealthCheck, Invalid, RemoteFile, Resources, SandboxPath, TaskId, VolumeId};
 
 /// The default time from SIGTERM to SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
@@ -118,6 +118,21 @@ impl Command {
     /// so that [`Scheduler::output`](crate::Scheduler::output) need be called only where there is some.
     pub fn announce_output(mut self) -> Self {
         self.0.announce_output = true;
+        self
+    }
+
+    /// Declares a file or a directory in its sandbox to be a result. If the autoscaler stops the task's agent, the
+    /// masters first take the task's results with its logs, and both can be read as before.
+    ///
+    /// A result that does not exist by then is no error. Links that lead out of the sandbox are not followed.
+    ///
+    /// ```
+    /// # use tender_sdk::Command;
+    /// let command = Command::new("train").result("model.bin".parse()?).result("plots".parse()?);
+    /// # Ok::<(), tender_sdk::Invalid>(())
+    /// ```
+    pub fn result(mut self, path: SandboxPath) -> Self {
+        self.0.results.push(path);
         self
     }
 

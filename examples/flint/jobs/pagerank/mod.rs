@@ -31,7 +31,7 @@ pub(super) struct Job {
     iterations: u32,
 
     #[command(flatten)]
-    output: Output,
+    pub(super) output: Output,
 }
 
 impl Job {
