@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use tender_framework_base::excluding;
 use tender_sdk::{
-    AgentId, Command, DemandId, Event, Events, GangOffer, Inheritance, Member, Name, Offer, Reason,
+    AgentId, Command, DemandId, Event, Events, GangOffer, Inheritance, Kind, Member, Name, Offer, Reason,
     Resources, Scheduler, Status, Task, TaskId, TaskState, VolumeId, Waiting, encoding,
 };
 use tokio::sync::oneshot;
@@ -186,6 +186,11 @@ impl JobScheduler {
             self.console.show_progress(&self.job);
             self.apply_backpressure();
         }
+        if !self.job.is_stopping()
+            && let Some(excess) = self.job.memory.excess_of(self.shape.get(&Kind::Mem))
+        {
+            self.console.note(excess);
+        }
         Ok(self.summarise())
     }
 
@@ -295,6 +300,7 @@ impl JobScheduler {
         }
         let is_excused = self.exclusions.excuse(status.task, status.state, status.reason.as_ref());
         let state = if is_excused { TaskState::NeverStarted } else { status.state };
+        self.job.memory.update(state, status.reason.as_ref(), status.cost.peak_mem);
         let verdict = self.job.update(status.task, state, status.reason);
         if state.is_terminal() {
             let is_retried = state == TaskState::Failed && matches!(verdict, Verdict::Retry(_));

@@ -1,6 +1,7 @@
 //! Which of a job's tasks to run next, and what each end means. It keeps nothing for a task that is not in flight.
 
 mod gang;
+mod memory;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use tender_framework_base::plain;
 use tender_sdk::{Reason, TaskId, TaskState};
 
 use gang::{Gang, GangOutcome};
+use memory::MemoryNeed;
 
 /// If so many tasks could not be started, and none could, the rest are not tried.
 const MAX_FAILED_STARTS: u64 = 256;
@@ -36,6 +38,7 @@ pub(super) struct Job {
     is_stopping: bool,
     /// The gang's state, for as long as the tasks stand or fall together.
     pub(super) gang: Option<Gang>,
+    pub(super) memory: MemoryNeed,
 }
 
 /// One try at the task with an index, after so many failures.
