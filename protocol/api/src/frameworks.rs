@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde_json::Number;
 use tender_protocol::Waiting;
-use tender_protocol::messages::views::{AddressView, Ending, FrameworkState, FrameworkView};
+use tender_protocol::messages::views::{self, AddressView, Ending, FrameworkState, FrameworkView};
 use utoipa::ToSchema;
 
-use super::{Amounts, pairs, text, timestamp};
+use super::{Amounts, number, pairs, text, timestamp, words};
 
 /// A job, a service or any other scheduler, with its tasks counted.
 #[derive(Serialize, ToSchema)]
@@ -25,20 +26,25 @@ pub struct Framework {
     running: u64,
     /// The number of tasks in the framework's demand.
     pending: u64,
-    /// The number of tasks that the present leader has seen succeed.
-    finished: u64,
-    /// The number of tasks that the present leader has seen fail or be lost.
-    failed: u64,
+    /// The number of tasks that have succeeded. It is null if the history lacks some of the framework's tasks.
+    pub finished: Option<u64>,
+    /// The number of tasks that have failed or were lost. It is null if `finished` is.
+    pub failed: Option<u64>,
+    /// The number of ended tasks that are counted but cannot be listed, as their records were dropped or found no room.
+    unlisted: u64,
     /// What the framework holds, with its driver.
     used: Amounts,
     /// What the framework is entitled to, given everyone's demand.
     fair_share: Amounts,
     #[schema(format = DateTime)]
     submitted: String,
+    /// When the framework ended, if it has and that is known.
+    #[schema(format = DateTime)]
+    ended: Option<String>,
     /// Whether the cluster runs the framework's scheduler, as a driver.
     detached: bool,
     /// The exit status of a detached framework that has finished, or of any that has failed.
-    exit_status: Option<u8>,
+    pub exit_status: Option<u8>,
     /// The keys and values that the framework's scheduler has published.
     report: BTreeMap<String, String>,
     /// Why the framework waits. A listing has this only with `why=true`.
@@ -68,6 +74,7 @@ pub fn framework_state(state: FrameworkState) -> &'static str {
 
 impl From<&FrameworkView> for Framework {
     fn from(framework: &FrameworkView) -> Self {
+        let if_known = |count| (!framework.are_counts_partial).then_some(count);
         Framework {
             id: framework.id.to_string(),
             name: framework.name.to_string(),
@@ -77,11 +84,13 @@ impl From<&FrameworkView> for Framework {
             state: framework_state(framework.state),
             running: framework.running,
             pending: framework.pending,
-            finished: framework.finished,
-            failed: framework.failed,
+            finished: if_known(framework.finished),
+            failed: if_known(framework.failed),
+            unlisted: framework.unlisted,
             used: (&framework.used).into(),
             fair_share: (&framework.fair_share).into(),
             submitted: timestamp(framework.submitted),
+            ended: framework.ended.map(timestamp),
             detached: framework.is_detached,
             exit_status: match framework.state {
                 FrameworkState::Ended(Ending::Finished) if framework.is_detached => Some(0),
@@ -97,6 +106,46 @@ impl From<&FrameworkView> for Framework {
 impl Framework {
     pub fn with_why(self, why: Option<Why>) -> Self {
         Framework { why, ..self }
+    }
+}
+
+/// A framework, with what its tasks have used and the runs of its driver.
+#[derive(Serialize, ToSchema)]
+pub struct FrameworkDetail {
+    #[serde(flatten)]
+    framework: Framework,
+    /// The command of the framework's first recorded task. Only its owner and operators are told.
+    command: Option<Vec<String>>,
+    /// The CPU time of the framework's ended tasks together, if any was measured.
+    #[schema(value_type = Option<f64>)]
+    cpu_seconds: Option<Number>,
+    /// The highest peak of memory among the framework's ended tasks, in MiB, if any was measured.
+    #[schema(value_type = Option<f64>)]
+    peak_mem: Option<Number>,
+    /// The latest runs of the driver, the oldest first.
+    driver_runs: Vec<DriverRun>,
+}
+
+/// One run of a detached framework's driver.
+#[derive(Serialize, ToSchema)]
+struct DriverRun {
+    /// The id of the driver's task.
+    task: String,
+    /// What ended the run, if it was not told to end.
+    reason: Option<String>,
+}
+
+impl FrameworkDetail {
+    pub fn new(detail: &views::FrameworkDetail, why: Why) -> Self {
+        let run =
+            |run: &views::DriverRun| DriverRun { task: run.task.to_string(), reason: text(run.end.as_ref()) };
+        FrameworkDetail {
+            framework: Framework::from(&detail.framework).with_why(Some(why)),
+            command: words(detail.command.as_ref()),
+            cpu_seconds: detail.cost.cpu_seconds.map(number),
+            peak_mem: detail.cost.peak_mem.map(number),
+            driver_runs: detail.driver_runs.iter().map(run).collect(),
+        }
     }
 }
 
@@ -160,7 +209,7 @@ pub struct Service {
 
 impl From<&FrameworkView> for Service {
     fn from(framework: &FrameworkView) -> Self {
-        let number = |name| framework.report.get(name)?.parse().ok();
+        let reported = |name| framework.report.get(name)?.parse().ok();
         Service {
             id: framework.id.to_string(),
             name: framework.name.to_string(),
@@ -168,10 +217,10 @@ impl From<&FrameworkView> for Service {
             pool: framework.pool.to_string(),
             detached: framework.is_detached,
             state: framework.report.get("state").unwrap_or(framework_state(framework.state)).into(),
-            version: number("version"),
-            count: number("count"),
-            healthy: number("healthy"),
-            current: number("current"),
+            version: reported("version"),
+            count: reported("count"),
+            healthy: reported("healthy"),
+            current: reported("current"),
             note: text(framework.report.get("note")),
         }
     }
@@ -208,5 +257,44 @@ impl From<&AddressView> for Address {
             name: text(replica.name.as_ref()),
             agent: replica.agent_name.to_string(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tender_protocol::{FrameworkId, Time};
+
+    use super::*;
+
+    #[test]
+    fn counts_that_may_be_too_low_are_null() {
+        let whole = FrameworkView {
+            id: FrameworkId(1),
+            name: "job".parse().unwrap(),
+            user: "ana".parse().unwrap(),
+            pool: "a".parse().unwrap(),
+            state: FrameworkState::Ended(Ending::Finished),
+            submitted: Time(0),
+            running: 0,
+            pending: 0,
+            finished: 3,
+            failed: 0,
+            fair_share: Default::default(),
+            used: Default::default(),
+            priority: Default::default(),
+            is_detached: false,
+            is_service: false,
+            report: Default::default(),
+            ended: None,
+            are_counts_partial: false,
+            unlisted: 2,
+        };
+        let counts = |view: &FrameworkView| {
+            let json = json!(Framework::from(view));
+            json!([json["finished"], json["failed"], json["unlisted"]])
+        };
+        assert_eq!(counts(&whole), json!([3, 0, 2]));
+        assert_eq!(counts(&FrameworkView { are_counts_partial: true, ..whole }), json!([null, null, 2]));
     }
 }

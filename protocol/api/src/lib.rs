@@ -1,26 +1,35 @@
-//! The JSON of the HTTP API and of `tender --json`, made from the views that the leader sends.
+//! The JSON of the HTTP API and of `tender --json`, made from the views that the leader sends. The two also
+//! share the CSV of usage, and how they read times.
 //!
 //! Its keys are a promise: add some, but remove none. The doc comments on these types become the descriptions in the
 //! OpenAPI document, so they are written for users.
 
+pub mod when;
+
 mod access;
+mod accounting;
 mod agents;
 mod autoscale;
 mod frameworks;
 mod pools;
+mod spreadsheet;
 mod tasks;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Number;
+use tender_protocol::messages::records::CommandLine;
 use tender_protocol::{Amount, Kind, Quantities, Time};
 use utoipa::ToSchema;
 
 pub use access::{Master, Token};
+pub use accounting::{Usage, UsageRow, usage_csv};
 pub use agents::{AGENT_STATES, Agent, Reservation, Volume, agent_state};
 pub use autoscale::{Autoscale, Decision, by_group};
-pub use frameworks::{Address, ENDED_STATES, Framework, LIVE_STATES, Service, Why, framework_state};
+pub use frameworks::{
+    Address, ENDED_STATES, Framework, FrameworkDetail, LIVE_STATES, Service, Why, framework_state,
+};
 pub use pools::{Policy, Pool, sort_as_tree};
 pub use tasks::{Task, TaskDetail, usage};
 
@@ -53,6 +62,10 @@ pub fn timestamp(time: Time) -> String {
 
 fn text(value: Option<impl ToString>) -> Option<String> {
     value.map(|value| value.to_string())
+}
+
+fn words(command: Option<&CommandLine>) -> Option<Vec<String>> {
+    command.map(|command| command.words().to_vec())
 }
 
 fn pairs(attributes: &tender_protocol::Attributes) -> BTreeMap<String, String> {

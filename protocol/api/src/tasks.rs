@@ -1,11 +1,12 @@
 //! Tasks, and their histories.
 
 use serde::Serialize;
+use serde_json::Number;
 use tender_protocol::messages::views::{self, TaskView};
 use tender_protocol::{Amount, Kind, Reason};
 use utoipa::ToSchema;
 
-use super::{Amounts, text, timestamp};
+use super::{Amounts, number, text, timestamp, words};
 
 /// A task, an executor or a driver.
 #[derive(Serialize, ToSchema)]
@@ -17,6 +18,8 @@ pub struct Task {
     /// The framework's name, or its id once the name is forgotten.
     pub framework: String,
     framework_id: String,
+    /// The user of the task's framework, if that is known.
+    user: Option<String>,
     /// The agent's name, or its id once the name is forgotten.
     pub agent: String,
     agent_id: String,
@@ -34,6 +37,18 @@ pub struct Task {
     usage: Amounts,
     #[schema(format = DateTime)]
     launched: String,
+    /// When the task ended, if it has and that is known.
+    #[schema(format = DateTime)]
+    ended: Option<String>,
+    /// The CPU time that an ended task has used, if it was measured.
+    #[schema(value_type = Option<f64>)]
+    cpu_seconds: Option<Number>,
+    /// The most memory that an ended task used at once, in MiB, if it was measured.
+    #[schema(value_type = Option<f64>)]
+    peak_mem: Option<Number>,
+    /// The program and its arguments. Only the task's owner and operators are told. A command of over 4 KiB is cut, and
+    /// ends in an ellipsis.
+    command: Option<Vec<String>>,
 }
 
 /// A task's use of each resource that has been measured.
@@ -50,6 +65,7 @@ impl From<&TaskView> for Task {
             kind: if task.id.is_driver() { "driver".into() } else { task.kind.to_string() },
             framework: text(task.framework_name.as_ref()).unwrap_or_else(|| task.id.framework.to_string()),
             framework_id: task.id.framework.to_string(),
+            user: text(task.user.as_ref()),
             agent: text(task.agent_name.as_ref()).unwrap_or_else(|| task.agent.to_string()),
             agent_id: task.agent.to_string(),
             state: task.state.to_string(),
@@ -59,6 +75,10 @@ impl From<&TaskView> for Task {
             resources: (&task.resources).into(),
             usage: usage(task).collect(),
             launched: timestamp(task.launched),
+            ended: task.ended.map(timestamp),
+            cpu_seconds: task.cost.cpu_seconds.map(number),
+            peak_mem: task.cost.peak_mem.map(number),
+            command: words(task.command.as_ref()),
         }
     }
 }
@@ -68,6 +88,11 @@ impl From<&TaskView> for Task {
 pub struct TaskDetail {
     #[serde(flatten)]
     task: Task,
+    /// When the task's framework asked for room for it, if that is known.
+    #[schema(format = DateTime)]
+    wanted: Option<String>,
+    /// The id of the first member of the task's gang.
+    gang: Option<String>,
     ports: Vec<u16>,
     /// The sandbox's path on the agent's machine.
     sandbox: Option<String>,
@@ -92,6 +117,8 @@ impl From<&views::TaskDetail> for TaskDetail {
         };
         TaskDetail {
             task: (&detail.task).into(),
+            wanted: detail.task.wanted.map(timestamp),
+            gang: text(detail.task.gang),
             ports: detail.resources.ports().iter().collect(),
             sandbox: detail.sandbox.clone(),
             history: detail.history.iter().map(step).collect(),
