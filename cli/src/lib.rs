@@ -8,6 +8,7 @@ mod dev;
 mod listings;
 mod maintenance;
 mod masters;
+mod pages;
 mod policy;
 mod pools;
 mod print;
@@ -17,6 +18,7 @@ mod services;
 mod simulate;
 mod submit;
 mod tokens;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -25,7 +27,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use tender_framework_base::unless_pipe_closed;
 use tender_sdk::client::Client;
-use tender_sdk::{Access, AccessError, Name, TaskId};
+use tender_sdk::{Access, AccessError, Name};
 use tender_sys::program::{self, Log};
 use tracing::level_filters::LevelFilter;
 
@@ -80,17 +82,13 @@ enum OperatorCommand {
     /// Print a link that opens the dashboard and signs in
     Dashboard,
     /// List the agents
-    Agents(listings::Options),
+    Agents(listings::agents::Options),
     /// List the frameworks
-    Frameworks(listings::Options),
+    Frameworks(listings::frameworks::Options),
     /// List the tasks
-    Tasks {
-        /// Only those of this framework, by name or id
-        #[arg(long)]
-        framework: Option<Name>,
-        #[command(flatten)]
-        options: listings::Options,
-    },
+    Tasks(listings::tasks::Options),
+    /// Show the resource-hours that users or pools have held, and the CPU-hours that they have used
+    Usage(usage::Options),
     /// List the services, and how each is doing
     Services(Format),
     /// List where a service's healthy replicas are, or any framework's healthy tasks
@@ -113,9 +111,11 @@ enum OperatorCommand {
     },
     #[command(flatten)]
     Change(policy::Change),
-    /// Show a task's history and where its sandbox is
+    /// Show a task or a framework: what it ran, what it used and how it ended
     Inspect {
-        task: TaskId,
+        /// A task's id, or a framework's name or id
+        #[arg(value_name = "FRAMEWORK-OR-TASK")]
+        target: Name,
         #[command(flatten)]
         format: Format,
     },
@@ -211,9 +211,10 @@ async fn with_client<T>(access: Access, work: impl AsyncFnOnce(&mut Client) -> R
 async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
     match command {
         OperatorCommand::Dashboard => tokens::print_dashboard_link(client).await,
-        OperatorCommand::Agents(options) => listings::agents(client, options).await,
-        OperatorCommand::Frameworks(options) => listings::frameworks(client, options).await,
-        OperatorCommand::Tasks { framework, options } => listings::tasks(client, framework, options).await,
+        OperatorCommand::Agents(options) => listings::agents::list(client, options).await,
+        OperatorCommand::Frameworks(options) => listings::frameworks::list(client, options).await,
+        OperatorCommand::Tasks(options) => listings::tasks::list(client, options).await,
+        OperatorCommand::Usage(options) => usage::run(client, options).await,
         OperatorCommand::Services(format) => services::services(client, format).await,
         OperatorCommand::Addresses { service, format } => services::addresses(client, service, format).await,
         OperatorCommand::Pools(format) => pools::pools(client, format).await,
@@ -221,7 +222,7 @@ async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Backup { file } => masters::backup(client, &file).await,
         OperatorCommand::Why { framework } => pools::why(client, framework).await,
         OperatorCommand::Change(change) => policy::change(client, change).await,
-        OperatorCommand::Inspect { task, format } => listings::inspect(client, task, format).await,
+        OperatorCommand::Inspect { target, format } => listings::inspect(client, target, format).await,
         OperatorCommand::Logs { follow, target } => sandbox::logs(client, target, follow).await,
         OperatorCommand::Get { target, path } => sandbox::get(client, target, path).await,
         OperatorCommand::Kill { target } => Ok(match target.as_str().parse() {

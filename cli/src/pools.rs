@@ -6,7 +6,7 @@ use anyhow::Result;
 use tender_api as json;
 use tender_sdk::Name;
 use tender_sdk::client::Client;
-use tender_sdk::client::views::{FrameworkView, PolicyView, PoolView};
+use tender_sdk::client::views::{FrameworkState, FrameworkView, PolicyView, PoolView};
 
 use crate::print::{self, Column, Format, plain, resources};
 
@@ -47,8 +47,17 @@ fn print_notes(policy: &PolicyView, mut out: impl Write) -> Result<()> {
 pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
     let id = client.find_framework(name).await?;
     let framework = client.inspect_framework(id).await?.framework;
-    let reason = json::Why::new(&framework, client.why(id).await?).reason;
+    let reason = explain(client, &framework).await?.reason;
     let FrameworkView { name, pool, running, pending, .. } = framework;
     let facts = format!("{name} ({id}), in the pool {pool}, has {running} running and {pending} pending.");
     Ok(writeln!(io::stdout(), "{}\n{}", plain(&facts), plain(&reason))?)
+}
+
+/// Asks the leader what a framework waits for, unless it has ended.
+pub(crate) async fn explain(client: &Client, framework: &FrameworkView) -> Result<json::Why> {
+    let waiting = match framework.state {
+        FrameworkState::Ended(_) => None,
+        _ => client.why(framework.id).await?,
+    };
+    Ok(json::Why::new(framework, waiting))
 }

@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, Table, Width, presets};
 use serde::Serialize;
 use tender_sdk::client::Time;
 use tender_sdk::{Amount, Kind};
 
 pub(crate) use tender_framework_base::plain;
+
+const COLUMN_GAP: u16 = 2;
 
 /// A table's column: its header, and how its cell is made from a row.
 pub(crate) type Column<T> = (&'static str, fn(&T) -> String);
@@ -39,22 +41,58 @@ impl Format {
 
 /// Prints the rows under the columns' headers.
 pub(crate) fn table<T>(rows: &[T], columns: &[Column<T>]) -> Result<()> {
-    let header = columns.iter().map(|(header, _)| header.to_string()).collect();
-    let cells = |row| columns.iter().map(|(_, cell)| cell(row)).collect();
-    aligned(std::iter::once(header).chain(rows.iter().map(cells)))
+    aligned(std::iter::once(header(columns)).chain(rows.iter().map(|row| cells(row, columns))))
+}
+
+pub(crate) fn header<T>(columns: &[Column<T>]) -> Vec<String> {
+    columns.iter().map(|(header, _)| header.to_string()).collect()
+}
+
+pub(crate) fn cells<T>(row: &T, columns: &[Column<T>]) -> Vec<String> {
+    columns.iter().map(|(_, cell)| cell(row)).collect()
+}
+
+/// Prints each fact that there is, after its label.
+pub(crate) fn facts(facts: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Result<()> {
+    aligned(facts.into_iter().filter_map(|(label, fact)| Some(vec![label.into(), fact?])))
 }
 
 /// Prints rows of cells, aligned and without borders.
 pub(crate) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    for row in rows {
-        table.add_row(row.iter().map(|cell| plain(cell)));
+    Aligner::default().print(io::stdout(), rows)
+}
+
+/// Prints a table in parts. A column keeps its width from one part to the next, unless a cell needs more.
+#[derive(Default)]
+pub(crate) struct Aligner {
+    /// The width of each column so far, with the gap after it.
+    widths: Vec<u16>,
+}
+
+impl Aligner {
+    pub(crate) fn print(
+        &mut self,
+        mut out: impl Write,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Result<()> {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        for row in rows {
+            table.add_row(row.iter().map(|cell| plain(cell)));
+        }
+        if table.is_empty() {
+            return Ok(());
+        }
+        let needed = table.column_max_content_widths();
+        self.widths.resize(needed.len(), 0);
+        for ((column, width), needed) in table.column_iter_mut().zip(&mut self.widths).zip(needed) {
+            *width = needed.saturating_add(COLUMN_GAP).max(*width);
+            column
+                .set_padding((0, COLUMN_GAP))
+                .set_constraint(ColumnConstraint::Absolute(Width::Fixed(*width)));
+        }
+        Ok(writeln!(out, "{}", table.trim_fmt())?)
     }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
@@ -92,9 +130,32 @@ pub(crate) fn size(mib: Amount) -> String {
 
 /// How long ago a time was, in the two largest units.
 pub(crate) fn age(time: Time) -> String {
-    let seconds = SystemTime::from(time).elapsed().unwrap_or_default().as_secs();
-    let units = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    in_two_units(SystemTime::from(time).elapsed().unwrap_or_default())
+}
+
+/// A measured duration, with fractions of a second only while they matter.
+pub(crate) fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{:.1}s", duration.as_secs_f64()),
+        _ => in_two_units(duration),
+    }
+}
+
+fn in_two_units(duration: Duration) -> String {
+    let units = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
     units.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// Text of at most `width` characters as it is printed, with an ellipsis if it was cut.
+pub(crate) fn shortened(text: &str, width: usize) -> String {
+    let text = plain(text);
+    if text.chars().count() <= width { text } else { text.chars().take(width - 1).chain(['…']).collect() }
+}
+
+/// The cell for a figure that may not be known.
+pub(crate) fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "unknown".into(), |value| value.to_string())
 }
 
 /// The cell for a value that may be absent.
@@ -110,5 +171,21 @@ mod tests {
     fn control_characters_are_shown_and_not_obeyed() {
         assert_eq!(plain("naïve \x1b[2J\n"), "naïve \\u{1b}[2J\\n");
         assert_eq!(plain("a\u{202e}b"), "a\\u{202e}b");
+    }
+
+    #[test]
+    fn a_later_part_of_a_table_keeps_the_widths_or_adds_to_them() {
+        let (mut aligner, mut out) = (Aligner::default(), Vec::new());
+        for part in [&["ID", "four"][..], &["1"], &[], &["longer"], &["2"]] {
+            aligner.print(&mut out, part.iter().map(|id| vec![id.to_string(), "x".into()])).unwrap();
+        }
+        assert_eq!(String::from_utf8(out).unwrap(), "ID    x\nfour  x\n1     x\nlonger  x\n2       x\n");
+    }
+
+    #[test]
+    fn durations_and_long_text_fit_a_column() {
+        let durations = [35, 1300, 3_725_900].map(|millis| duration(Duration::from_millis(millis)));
+        assert_eq!(durations, ["35ms", "1.3s", "1h 2m"]);
+        assert_eq!(["ééé", "ééééé", "a\nbc"].map(|text| shortened(text, 4)), ["ééé", "ééé…", "a\\n…"]);
     }
 }

@@ -23,7 +23,7 @@ use splice::Splice;
 
 pub(crate) async fn get(client: &Client, target: Name, path: SandboxPath) -> Result<()> {
     let (task, agent) = match target.as_str().parse() {
-        Ok(task) => (task, client.inspect(task).await?.task.agent),
+        Ok(task) => locate(client, task).await?,
         Err(_) => {
             let mut detail = detached::find(client, target).await?;
             let run = detail.driver_runs.pop().context("its driver has not run")?;
@@ -43,7 +43,7 @@ pub(crate) async fn logs(client: &mut Client, target: Name, follow: bool) -> Res
     let mut streams = [Stream::new(Output::Stdout, stdout()), Stream::new(Output::Stderr, stderr())];
     let mut faults = match target.as_str().parse() {
         Ok(task) => {
-            let agent = client.inspect(task).await?.task.agent;
+            let (task, agent) = locate(client, task).await?;
             Vec::from_iter(print(client, Log { task, agent, follow, joins_runs: false }, &mut streams).await?)
         }
         Err(_) => print_runs(client, target, follow, &mut streams).await?,
@@ -51,6 +51,19 @@ pub(crate) async fn logs(client: &mut Client, target: Name, follow: bool) -> Res
     faults.extend(streams.iter().flat_map(Stream::faults));
     ensure!(faults.is_empty(), "{}", faults.join("; "));
     Ok(())
+}
+
+/// The task whose sandbox and logs are this one's, and its agent.
+async fn locate(client: &Client, id: TaskId) -> Result<(TaskId, AgentId)> {
+    match client.inspect(id).await {
+        Ok(detail) => Ok((detail.task.sandbox_owner(), detail.task.agent)),
+        // A framework remembers its driver's runs even where their own records are gone.
+        Err(error) if id.is_driver() => {
+            let runs = client.inspect_framework(id.framework).await?.driver_runs;
+            Ok((id, runs.iter().find(|run| run.task == id).ok_or(error)?.epoch.agent))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Prints the logs of each run of a framework's driver, and returns what is wrong with the result.
