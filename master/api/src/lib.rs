@@ -30,7 +30,7 @@ use axum::routing::get;
 use prometheus::IntCounterVec;
 use tender_net::Access;
 use tender_policy::Modules;
-use tender_protocol::limits;
+use tender_protocol::{Version, limits};
 use tender_server::security::pass::Passes;
 use tender_server::{Options, Running, Shared};
 use tender_sys::raise_descriptor_limit;
@@ -56,6 +56,13 @@ struct Gateway {
     submitter: Submitter,
     /// This master's HTTP responses, counted by status.
     responses: IntCounterVec,
+}
+
+impl Gateway {
+    /// Whether the cluster keeps a history. It does not while any master is of release 0.1.0.
+    fn keeps_history(&self) -> bool {
+        self.shared.consensus.with_registry(|registry| registry.version() > Version::FIRST)
+    }
 }
 
 /// Starts to serve on the listener, on a thread of its own.

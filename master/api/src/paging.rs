@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Query};
@@ -10,11 +11,15 @@ use axum::http::request::Parts;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use tender_protocol::limits;
+use tender_protocol::messages::views::Page;
+use tokio::time::Instant;
 use utoipa::IntoParams;
 
 use super::problem::Problem;
 
 const DEFAULT_ROWS: usize = 1000;
+/// How long one request goes on asking the leader for rows. A filter that matches nothing could take minutes otherwise.
+const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 /// The query parameters that select a page.
 #[derive(Deserialize, IntoParams)]
@@ -52,11 +57,11 @@ impl<S: Sync> FromRequestParts<S> for Paging {
 }
 
 impl Paging {
-    pub(super) fn limit(&self) -> usize {
+    fn limit(&self) -> usize {
         self.limit.unwrap_or(DEFAULT_ROWS)
     }
 
-    pub(super) fn after<Key: FromStr>(&self) -> Result<Option<Key>, Problem> {
+    fn after<Key: FromStr>(&self) -> Result<Option<Key>, Problem> {
         let after = self.after.as_deref().map(str::parse).transpose();
         after.map_err(|_| Problem::bad_request("`after` is not from this listing; follow the `Link` header"))
     }
@@ -82,12 +87,24 @@ impl Paging {
         Ok(Listing { total: Some(total), ..self.first_of(rows, |_| skipped + self.limit()) })
     }
 
-    /// Takes the page from the start of `rows`, which go beyond it if there is another page.
-    pub(super) fn first_of<Row, Key: Display>(
+    /// Selects the page from a listing of the leader's that can be too long to read whole. If the time for that runs
+    /// out, the page is short or empty, and its link leads to where the search has stopped.
+    pub(super) async fn search<Row, Id: FromStr + Display, Asking>(
         &self,
-        mut rows: Vec<Row>,
-        key: impl Fn(&Row) -> Key,
-    ) -> Listing<Row> {
+        page_after: impl Fn(Option<Id>) -> Asking,
+        id: fn(&Row) -> Id,
+    ) -> Result<Listing<Row>, Problem>
+    where
+        Asking: Future<Output = Result<Page<Row, Id>, Problem>>,
+    {
+        let Page { rows, next } = gather(page_after, self.after()?, self.limit() + 1).await?;
+        let total = (self.after.is_none() && next.is_none()).then_some(rows.len());
+        let Listing { rows, next: link, .. } = self.first_of(rows, id);
+        Ok(Listing { rows, next: link.or_else(|| next.map(|id| self.link_after(id))), total })
+    }
+
+    /// Takes the page from the start of `rows`, which go beyond it if there is another page.
+    fn first_of<Row, Key: Display>(&self, mut rows: Vec<Row>, key: impl Fn(&Row) -> Key) -> Listing<Row> {
         let next = (rows.len() > self.limit()).then(|| self.link_after(key(&rows[self.limit() - 1])));
         rows.truncate(self.limit());
         Listing { rows, next, total: None }
@@ -101,7 +118,31 @@ impl Paging {
     }
 }
 
+/// Joins the leader's pages until they have at least `enough` rows, the listing ends, or the time is up.
+pub(super) async fn gather<Row, Id, Asking>(
+    page_after: impl Fn(Option<Id>) -> Asking,
+    after: Option<Id>,
+    enough: usize,
+) -> Result<Page<Row, Id>, Problem>
+where
+    Asking: Future<Output = Result<Page<Row, Id>, Problem>>,
+{
+    let deadline = Instant::now() + SEARCH_TIME;
+    let mut found = page_after(after).await?;
+    while found.next.is_some() && found.rows.len() < enough && Instant::now() < deadline {
+        let mut page = page_after(found.next.take()).await?;
+        found.rows.append(&mut page.rows);
+        found.next = page.next;
+    }
+    Ok(found)
+}
+
 impl<Row> Listing<Row> {
+    /// The same page, of a listing that may lack rows.
+    pub(super) fn without_total(self) -> Self {
+        Listing { total: None, ..self }
+    }
+
     pub(super) fn map<Other>(self, convert: impl FnMut(Row) -> Other) -> Listing<Other> {
         Listing { rows: self.rows.into_iter().map(convert).collect(), next: self.next, total: self.total }
     }
@@ -112,5 +153,45 @@ impl<Row: Serialize> IntoResponse for Listing<Row> {
         let next = self.next.map(|link| ("link", link));
         let total = self.total.map(|total| ("x-total-count", total.to_string()));
         (AppendHeaders(next.into_iter().chain(total)), Json(self.rows)).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Searches the numbers up to `last` for the multiples of `factor`. Each ten take the leader a second.
+    async fn multiples(factor: u64, last: u64, query: &str) -> (Vec<u64>, Option<String>, Option<usize>) {
+        let request = axum::http::Request::get(format!("/n?{query}")).body(()).unwrap();
+        let paging = Paging::from_request_parts(&mut request.into_parts().0, &()).await.unwrap();
+        let page_after = |after: Option<u64>| async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let first = after.unwrap_or(0) + 1;
+            let end = last.min(first + 9);
+            let rows = (first..=end).filter(|number| number.is_multiple_of(factor)).collect();
+            Ok(Page { rows, next: (end < last).then_some(end) })
+        };
+        let Listing { rows, next, total } = paging.search(page_after, |&number| number).await.unwrap();
+        (rows, next, total)
+    }
+
+    fn link(query: &str) -> Option<String> {
+        Some(format!("</n?{query}>; rel=\"next\""))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_search_that_runs_out_of_time_links_to_where_it_stopped() {
+        assert_eq!(multiples(45, u64::MAX, "limit=2").await, (vec![], link("limit=2&after=30"), None));
+        assert_eq!(
+            multiples(45, u64::MAX, "limit=2&after=30").await,
+            (vec![45], link("limit=2&after=60"), None)
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_search_links_to_its_last_row_and_has_a_total_only_if_it_saw_all() {
+        assert_eq!(multiples(3, 100, "limit=2").await, (vec![3, 6], link("limit=2&after=6"), None));
+        assert_eq!(multiples(3, 10, "limit=2").await, (vec![3, 6], link("limit=2&after=6"), Some(3)));
+        assert_eq!(multiples(3, 10, "limit=2&after=6").await, (vec![9], None, None));
     }
 }

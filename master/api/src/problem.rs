@@ -36,6 +36,10 @@ impl Problem {
         self.status == StatusCode::SERVICE_UNAVAILABLE
     }
 
+    pub(super) fn into_message(self) -> String {
+        self.error
+    }
+
     pub(super) fn not_found(error: impl Display) -> Self {
         Problem::new(StatusCode::NOT_FOUND, error)
     }

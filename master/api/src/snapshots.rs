@@ -1,4 +1,7 @@
 //! Whole listings, which readers share. However many poll, the leader spends a small part of its time on them.
+//!
+//! A listing is read with one caller's token and served to all, so it must be the same for every reader. Tasks and the
+//! details of frameworks are not, since they have commands.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -26,7 +29,7 @@ const STALE_FACTOR: u32 = 3;
 #[derive(Default)]
 pub(super) struct Snapshots {
     agents: Arc<Snapshot<AgentView>>,
-    /// The listing of live frameworks, and then that of all.
+    /// The listing of live frameworks, and then that of all in the leader's memory.
     frameworks: [Arc<Snapshot<FrameworkView>>; 2],
     pools: Arc<Snapshot<PoolView>>,
 }
@@ -141,7 +144,13 @@ impl Caller {
 
     pub(super) async fn frameworks(&self, ended_too: bool) -> Result<Arc<[FrameworkView]>, Problem> {
         let read = |caller: Caller| async move {
-            all_pages!(caller, |after| Request::Frameworks { after, ended_too, filter: Default::default(), is_recent_only: true } => Frameworks)
+            let request = |after| Request::Frameworks {
+                after,
+                ended_too,
+                filter: Default::default(),
+                is_recent_only: true,
+            };
+            all_pages!(caller, |after| request(after) => Frameworks)
         };
         self.share(&self.gateway.snapshots.frameworks[usize::from(ended_too)], read(self.clone())).await
     }

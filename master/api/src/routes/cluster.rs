@@ -51,6 +51,8 @@ struct Summary {
     totals: Totals,
     #[serde(flatten)]
     stats: ClusterStats,
+    /// Why the history is not being kept in full, if it is not.
+    history_fault: Option<String>,
 }
 
 /// What the cluster has, uses and waits for
@@ -58,7 +60,20 @@ struct Summary {
 async fn summary(caller: Caller) -> Result<Json<Summary>, Problem> {
     let stats = ClusterStats::of(&caller.agents().await?, &caller.frameworks(false).await?);
     let totals = query!(caller, Request::Totals => Totals)?;
-    Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), stats }))
+    let history_fault = match history_fault(&caller).await {
+        // A history that cannot even be read is at fault, and must not cost the rest of the summary.
+        Err(problem) if !problem.is_transient() => Some(problem.into_message()),
+        answer => answer?,
+    };
+    Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), stats, history_fault }))
+}
+
+async fn history_fault(caller: &Caller) -> Result<Option<String>, Problem> {
+    if caller.gateway.keeps_history() {
+        query!(caller, Request::HistoryFault => HistoryFault)
+    } else {
+        Ok(None)
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -92,7 +107,7 @@ struct Sample {
     pools: BTreeMap<String, Amounts>,
 }
 
-/// Use over time, since the present leader was elected
+/// Use over time
 #[utoipa::path(get, path = "/api/v1/history", tag = "cluster", params(Period), responses((status = OK, body = [Sample])))]
 async fn history(caller: Caller, Query(period): Query<Period>) -> Result<Json<Vec<Sample>>, Problem> {
     let span = match period.span {

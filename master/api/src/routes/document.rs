@@ -19,7 +19,8 @@ use crate::problem::Problem;
     info(
         title = "Tender",
         description = "Any master answers. A listing is an array; its `Link` header leads to the next page, and \
-            `X-Total-Count`, where that is known, counts the rows of all pages. Later releases may add keys.",
+            `X-Total-Count`, where that is known, counts the rows of all pages. A page can be short or empty and \
+            still not be the last. Later releases may add keys.",
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -6,12 +6,14 @@ mod autoscale;
 mod cluster;
 mod document;
 mod events;
+mod framework_listing;
 mod frameworks;
 mod pools;
 mod reservations;
 mod sandboxes;
 mod submissions;
 mod tasks;
+mod usage;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -36,9 +38,11 @@ type Routes = OpenApiRouter<Arc<Gateway>>;
 pub(super) fn router() -> Router<Arc<Gateway>> {
     let all = [
         cluster::routes(),
+        usage::routes(),
         events::routes(),
         agents::routes(),
         autoscale::routes(),
+        framework_listing::routes(),
         frameworks::routes(),
         submissions::routes(),
         tasks::routes(),

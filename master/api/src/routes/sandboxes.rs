@@ -4,7 +4,7 @@ use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::Deserialize;
 use tender_protocol::messages::request::{Follow, Read, Request, Target};
-use tender_protocol::messages::views::DriverRun;
+use tender_protocol::messages::views::{DriverRun, TaskView};
 use tender_protocol::{AgentId, Name, Output, SandboxPath, TaskId};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -106,18 +106,24 @@ struct Sandbox {
 /// Finds the sandbox of a task, or that of a framework's latest driver.
 async fn locate(caller: &Caller, owner: Name) -> Result<Sandbox, Problem> {
     let (wanted, framework) = match owner.as_str().parse::<TaskId>() {
-        Ok(task) if !task.is_driver() => {
-            let agent = query!(caller, Request::Inspect(task) => Task)?.task.agent;
-            return Ok(Sandbox { task, agent, runs: Vec::new() });
-        }
-        // A framework remembers its driver's runs for longer than the leader does tasks.
-        Ok(task) => {
-            (Some(task), query!(caller, Request::InspectFramework(task.framework) => FrameworkDetail)?)
-        }
+        Ok(id) => match inspect(caller, id).await {
+            Ok(task) => {
+                return Ok(Sandbox { task: task.sandbox_owner(), agent: task.agent, runs: Vec::new() });
+            }
+            // A framework remembers its driver's runs even where their own records are gone.
+            Err(_) if id.is_driver() => {
+                (Some(id), query!(caller, Request::InspectFramework(id.framework) => FrameworkDetail)?)
+            }
+            Err(problem) => return Err(problem),
+        },
         Err(_) => (None, caller.inspect_framework(owner.clone()).await?),
     };
     let run = framework.driver_runs.iter().rfind(|run| wanted.is_none_or(|task| task == run.task));
     let missing = || Problem::not_found(format!("{owner} names no task, and no driver that has run lately"));
     let (task, agent) = run.map(|run| (run.task, run.epoch.agent)).ok_or_else(missing)?;
     Ok(Sandbox { task, agent, runs: if wanted.is_none() { framework.driver_runs } else { Vec::new() } })
+}
+
+async fn inspect(caller: &Caller, id: TaskId) -> Result<TaskView, Problem> {
+    Ok(query!(caller, Request::Inspect(id) => Task)?.task)
 }

@@ -4,10 +4,13 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
+use tender_api::when::{TimeZone, When};
 use tender_api::{Task, TaskDetail};
 use tender_protocol::messages::request::{Request, TaskFilter};
+use tender_protocol::messages::views::TaskView;
 use tender_protocol::text::Text;
-use tender_protocol::{Name, TaskId, TaskState};
+use tender_protocol::{Name, TaskId, TaskState, User};
+use tender_sys::Clock;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
@@ -30,7 +33,7 @@ struct Id(
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// Add the tasks that have ended lately.
+    /// Add the tasks that have ended.
     #[serde(default)]
     all: bool,
     /// Only tasks in this state, which may be one that they have ended in.
@@ -39,7 +42,14 @@ struct Filter {
     /// Only tasks of the framework with this name or id.
     #[param(value_type = Option<String>)]
     framework: Option<Name>,
-    /// Only tasks on the agent with this name or id.
+    /// Only this user's tasks.
+    #[param(value_type = Option<String>)]
+    user: Option<User>,
+    /// Only tasks that were live then or later, which implies `all`. It is a date, a time or a duration ago, such as
+    /// `2027-01-05`, `2027-01-05T14:30` or `7d`, and is in UTC unless it has an offset.
+    #[param(value_type = Option<String>)]
+    since: Option<Text<When>>,
+    /// Only tasks on the agent with this name or id. One that has left the cluster is found only by its id.
     #[param(value_type = Option<String>)]
     agent: Option<Name>,
     /// A part of the task's name.
@@ -65,7 +75,9 @@ async fn list_tasks(
     paging: Paging,
 ) -> Result<Listing<Task>, Problem> {
     let mut filter = TaskFilter {
-        ended_too: given.all,
+        ended_too: given.all || given.since.is_some(),
+        user: given.user,
+        since: given.since.map(|Text(since)| since.start(Clock::start().now(), &TimeZone::UTC)),
         state: given.state.map(|state| state.0),
         name: given.name,
         is_reversed: given.sort.is_some(),
@@ -75,17 +87,16 @@ async fn list_tasks(
         filter.framework = Some(query!(caller, Request::FindFramework(name, lookup(true)) => Framework)?);
     }
     if let Some(name) = given.agent {
-        filter.agent = Some(caller.find_agent(name).await?.id);
+        filter.agent = Some(match (caller.find_agent(name.clone()).await, name.as_str().parse()) {
+            // The history still has the tasks of an agent that has left.
+            (Err(_), Ok(id)) if filter.admits_ended() => id,
+            (found, _) => found?.id,
+        });
     }
-    let (mut tasks, mut after) = (Vec::new(), paging.after()?);
-    loop {
-        let page = query!(caller, Request::Tasks { after, filter: filter.clone() } => Tasks)?;
-        tasks.extend(page.rows);
-        after = page.next;
-        if after.is_none() || tasks.len() > paging.limit() {
-            return Ok(paging.first_of(tasks, |task| task.id).map(|task| Task::from(&task)));
-        }
-    }
+    let (caller, filter) = (&caller, &filter);
+    let page_after =
+        |after| async move { query!(caller, Request::Tasks { after, filter: filter.clone() } => Tasks) };
+    Ok(paging.search(page_after, |task: &TaskView| task.id).await?.map(|task| Task::from(&task)))
 }
 
 /// Show a task, with its history
