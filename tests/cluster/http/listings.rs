@@ -52,30 +52,13 @@ fn pages_and_filters_give_each_row_once() {
     let _large = scratch.start("tender run --quiet --name Large --pool a/x --count 700 -- sleep");
     until(|| http.get("summary")["running"].clone(), 600);
 
-    let all_ids = |first: &str| {
-        let mut ids = Vec::new();
-        let mut next = Some(format!("/api/v1/{first}"));
-        while let Some(path) = next {
-            let answer = http.send(&format!("GET {path}"), "");
-            ids.extend(
-                answer
-                    .expect(200)
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|row| row["id"].as_str().unwrap().to_owned()),
-            );
-            next = answer.header("link").map(|link| link[1..link.find('>').unwrap()].into());
-        }
-        ids
-    };
     let agents = scratch.column("agents", "id");
     let mut tasks = scratch.column("tasks", "id");
-    until(|| all_ids("agents?limit=100"), agents.clone());
-    assert_eq!(all_ids("agents?sort=name&limit=70").len(), 300);
-    assert_eq!(all_ids("tasks?limit=256"), tasks);
+    until(|| http.all_ids("agents?limit=100"), agents.clone());
+    assert_eq!(http.all_ids("agents?sort=name&limit=70").len(), 300);
+    assert_eq!(http.all_ids("tasks?limit=256"), tasks);
     tasks.reverse();
-    assert_eq!(all_ids("tasks?limit=90&sort=newest"), tasks);
+    assert_eq!(http.all_ids("tasks?limit=90&sort=newest"), tasks);
     assert_eq!(http.send("GET agents?search=SWARM-29&limit=2", "").header("x-total-count"), Some("11"));
     assert_eq!(http.get("heat-map")["ids"], json!(agents));
     until(|| http.get("heat-map?resource=mem")["percents"].clone(), json!(vec![50; 300]));
@@ -87,7 +70,7 @@ fn pages_and_filters_give_each_row_once() {
         ("tasks?framework=Large&name=58", 16),
         ("agents?state=draining", 0),
     ] {
-        assert_eq!(all_ids(path).len(), rows, "{path}");
+        assert_eq!(http.all_ids(path).len(), rows, "{path}");
     }
     for (query, names) in [
         ("", &["small", "Large"][..]),

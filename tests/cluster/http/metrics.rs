@@ -36,6 +36,7 @@ fn they_tell_of_shares_latencies_failures_and_preemptions() {
         ("tender_tasks_launched_total", 7.0),
         ("tender_tasks_pending", 1.0),
         ("tender_master_is_leader", 1.0),
+        ("tender_history_paused", 0.0),
     ];
     let read = || {
         let all = scrape(&http);
@@ -44,6 +45,12 @@ fn they_tell_of_shares_latencies_failures_and_preemptions() {
     until(read, expected);
     until(|| scrape(&http)["tender_launch_latency_seconds_count"] >= 5.0, true);
     let all = scrape(&http);
+    let of_batch = |start: &str| {
+        let is_wanted = |name: &str| name.starts_with(start) && name.contains(r#"pool="batch""#);
+        all.iter().filter(|(name, _)| is_wanted(name)).map(|(_, &value)| value).reduce(f64::max)
+    };
+    assert!(of_batch("tender_held_resource_seconds_total{") > Some(0.0), "{all:?}");
+    assert!(of_batch("tender_used_cpu_seconds_total{").is_some(), "{all:?}");
     assert!(
         all["tender_offer_latency_seconds_sum"] > 0.0 && all.keys().all(|name| name.starts_with("tender_"))
     );

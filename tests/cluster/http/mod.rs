@@ -3,9 +3,11 @@
 mod changes;
 mod events;
 mod guards;
+mod history;
 mod listings;
 mod masters;
 mod metrics;
+mod usage;
 
 use std::process::Command;
 
@@ -93,6 +95,20 @@ impl<'a> Http<'a> {
     #[track_caller]
     fn column(&self, path: &str, key: &str) -> Vec<Value> {
         self.get(path).as_array().unwrap().iter().map(|row| row[key].clone()).collect()
+    }
+
+    /// The id of every row of a listing, through all its pages.
+    #[track_caller]
+    fn all_ids(&self, path: &str) -> Vec<String> {
+        let mut ids = Vec::new();
+        let mut next = Some(path.to_owned());
+        while let Some(path) = next {
+            let answer = self.send(&format!("GET {path}"), "");
+            let rows = answer.expect(200);
+            ids.extend(rows.as_array().unwrap().iter().map(|row| row["id"].as_str().unwrap().to_owned()));
+            next = answer.header("link").map(|link| link[1..link.find('>').unwrap()].into());
+        }
+        ids
     }
 
     #[track_caller]
