@@ -131,8 +131,19 @@ impl Policy {
         })
     }
 
+    /// This policy, but with every framework let into the very pool that it names. A replay needs that, as the
+    /// history has where a framework went, and not the groups and labels that sent it there.
+    #[must_use]
+    pub fn granting_requests(mut self) -> Self {
+        self.grants_requests = true;
+        self
+    }
+
     /// The pool that a new framework goes to, if it may submit there.
     pub fn pool_for(&self, applicant: &Applicant<'_>) -> Result<PoolPath, Refusal> {
+        if let Some(pool) = applicant.requested.filter(|_| self.grants_requests) {
+            return Ok(pool.clone());
+        }
         let user = applicant.user;
         let requested = applicant.requested.map(|pool| self.resolve_request(pool));
         let applicant = &Applicant { requested: requested.as_ref(), ..*applicant };

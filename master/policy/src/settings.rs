@@ -29,6 +29,8 @@ pub struct Policy {
     pub(super) declared: Arc<BTreeSet<PoolPath>>,
     modules: Modules,
     overrides: OrderOverrides,
+    /// Whether a framework goes to the pool that it names, whatever the rules of entry say.
+    pub(super) grants_requests: bool,
 }
 
 impl Policy {
@@ -44,7 +46,13 @@ impl Policy {
         }
         let named = file.pools.keys().filter_map(|key| key.0.pool.as_ref());
         let declared = Arc::new(named.flat_map(PoolPath::lineage).collect());
-        Ok(Policy { file: Arc::new(file), declared, modules: modules.clone(), overrides: BTreeMap::new() })
+        Ok(Policy {
+            file: Arc::new(file),
+            declared,
+            modules: modules.clone(),
+            overrides: BTreeMap::new(),
+            grants_requests: false,
+        })
     }
 
     pub fn modules(&self) -> &Modules {

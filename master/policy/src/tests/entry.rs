@@ -57,3 +57,11 @@ fn a_pool_can_be_asked_for_as_in_hadoop() {
     assert_eq!(closed.place("ana", Some("b"), ""), "a/b");
     assert!(closed.place("ana", Some("twice"), "").contains("no pool twice"));
 }
+
+#[test]
+fn a_policy_that_grants_requests_passes_over_its_rules_of_entry() {
+    let mut read = read("undeclared_pools = false\n[pools]\nprod.submit = ['ana']");
+    read.policy = read.policy.granting_requests();
+    let pools = ["prod", "root.prod", "other"];
+    assert_eq!(pools.map(|pool| read.place("bo", Some(pool), "")), pools);
+}
