@@ -1,71 +1,80 @@
-//! A simulated framework. It takes all that it is offered, and asks again for what it loses.
+//! A simulated framework. It asks for tasks when its plan says, takes all that it is offered, and asks again for what
+//! it loses.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use tender_protocol::messages::scheduler::{
-    Accept, Call, FrameworkInfo, Instance, Level, Notice, Offer, Subscription,
+    Accept, Call, FrameworkInfo, Instance, Notice, Offer, Subscription,
 };
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, Gang, GangTimeout, Process, Reason, Status, TaskId, TaskSpec,
-    TaskState, Time, User, Work,
+    AgentId, DemandId, Filter, Process, Reason, Status, TaskId, TaskSpec, TaskState, Time, Work,
 };
 
-use super::FrameworkOutcome;
-use super::scenario::FrameworkTable;
+use super::demands::{Demands, Pending, Task};
+use super::plan::{JobPlan, Role};
+use super::{FrameworkOutcome, Waits};
 
-const DEMAND: DemandId = DemandId(0);
-
-/// A framework of the scenario, as it runs.
-pub(super) struct Job<'a> {
-    pub(super) table: &'a FrameworkTable,
-    pub(super) user: User,
+/// A framework of the plan, as it runs.
+pub(super) struct Job {
+    plan: JobPlan,
     pub(super) instance: Option<Instance>,
     pub(super) outcome: FrameworkOutcome,
-    is_gang: bool,
-    /// The offers for the job's gang so far.
+    has_ended: bool,
+    /// How many of the plan's batches have been asked for.
+    asked: usize,
+    demands: Demands,
+    /// The offers so far for the gang that is being served.
     offers: Vec<Offer>,
-    live: BTreeSet<TaskId>,
+    /// The running tasks, each with its gang.
+    live: BTreeMap<TaskId, (Task, Option<DemandId>)>,
+    gangs: BTreeMap<DemandId, RunningGang>,
+    next_number: u64,
     launches: u64,
     /// The sum over time of how many tasks were pending, in microseconds, up to `counted_until`.
     waited: u128,
     counted_until: Time,
 }
 
-impl<'a> Job<'a> {
-    pub(super) fn new(table: &'a FrameworkTable) -> Result<Self> {
-        let tasks = table.tasks;
+/// A gang that has been launched. It starts over unless every member finishes.
+struct RunningGang {
+    members: usize,
+    ended: Vec<Task>,
+    finished: usize,
+}
+
+impl Job {
+    pub(super) fn new(plan: JobPlan) -> Self {
         let outcome = FrameworkOutcome {
-            name: table.name.clone(),
+            name: plan.name.clone(),
             pool: None,
-            tasks,
+            tasks: plan.tasks(),
             running: 0,
             pending: 0,
             finished: 0,
             preempted: 0,
-            start: table.start.map_or(Duration::ZERO, |span| span.0),
+            start: plan.start.since(Time(0)),
             first_start: None,
             end: None,
             mean_wait: None,
             waiting: None,
             error: None,
         };
-        let job = Job {
-            table,
-            user: table.user()?,
+        Job {
+            plan,
             instance: None,
             outcome,
-            is_gang: table.gang,
+            has_ended: false,
+            asked: 0,
+            demands: Demands::default(),
             offers: Vec::new(),
-            live: BTreeSet::new(),
+            live: BTreeMap::new(),
+            gangs: BTreeMap::new(),
+            next_number: 0,
             launches: 0,
             waited: 0,
             counted_until: Time(0),
-        };
-        let check = if job.is_gang { job.gang(tasks).check() } else { job.demand(tasks).check() };
-        check.with_context(|| format!("the framework {}", table.name))?;
-        Ok(job)
+        }
     }
 
     pub(super) fn subscription(&self, key: u64) -> Call {
@@ -73,41 +82,55 @@ impl<'a> Job<'a> {
             key,
             is_service: false,
             agent_wait: Duration::ZERO,
-            name: self.table.name.clone(),
-            pool: self.table.pool.as_ref().map(|pool| pool.0.clone()),
+            name: self.plan.name.clone(),
+            pool: self.plan.pool.clone(),
             user: None,
-            login: self.user.clone(),
+            login: self.plan.user.clone(),
             failover_timeout: Duration::ZERO,
-            priority: self.table.priority.as_ref().map(|priority| priority.0).unwrap_or_default(),
-            labels: self.table.labels.as_ref().map(|labels| labels.0.clone()).unwrap_or_default(),
+            priority: self.plan.priority,
+            labels: self.plan.labels.clone(),
             alias: None,
         }))
     }
 
-    pub(super) fn handle(&mut self, notice: Notice, now: Time, calls: &mut Vec<Call>) {
+    /// When the job next wants more tasks.
+    pub(super) fn next_ask(&self) -> Option<Time> {
+        self.plan.batches.get(self.asked).map(|batch| batch.wanted)
+    }
+
+    /// Asks for the tasks that are wanted by now.
+    pub(super) fn ask(&mut self, now: Time) -> Vec<Call> {
         self.count_wait(now);
+        while self.next_ask().is_some_and(|wanted| wanted <= now) {
+            let (batches, first) = (&self.plan.batches, self.asked);
+            self.asked += 1 + batches[first + 1..].iter().take_while(|it| it.role == Role::GangRest).count();
+            let pending =
+                (first..self.asked).map(|batch| Pending::New { batch, count: batches[batch].count });
+            let is_gang = batches[first].role == Role::GangHead;
+            self.enqueue(pending.collect(), is_gang);
+        }
+        let mut calls = Vec::new();
+        self.go_on(now, &mut calls);
+        calls
+    }
+
+    /// Answers a notice. `waits` are those of the job's pool.
+    pub(super) fn handle(&mut self, notice: Notice, now: Time, waits: &mut Waits) -> Vec<Call> {
+        self.count_wait(now);
+        let mut calls = Vec::new();
         match notice {
-            Notice::Subscribed(instance, _) => {
-                self.instance = Some(instance);
-                self.outcome.pending = self.table.tasks;
-                calls.push(self.declaration());
+            Notice::Offer(offer) => self.take_offer(offer, now, &mut calls),
+            Notice::Status { agent, status } => {
+                calls.push(Call::Acknowledge { task: status.task, agent, sequence: status.sequence });
+                self.task_ended(&status, now, waits, &mut calls);
             }
-            Notice::Offer(offer) if self.is_gang => self.gather(offer, now, calls),
-            Notice::Offer(offer) => {
-                let tasks = self.launch(&offer, now).into_iter().map(|(_, task)| task).collect();
-                let (offers, levels) = (vec![offer.id], vec![self.level()]);
-                let accept =
-                    Accept { agent: offer.epoch.agent, offers, tasks, levels, filter: Filter::Brief };
-                calls.push(Call::Accept(accept));
-            }
-            Notice::Status { agent, status } => self.task_ended(agent, &status, calls),
-            Notice::GangDissolved(_) => self.is_gang = false,
+            Notice::GangDissolved(gang) => self.demands.dissolve(gang),
             Notice::GangFailed(_, failure) => {
-                self.outcome.pending = 0;
                 self.outcome.error = Some(failure.to_string());
-                calls.push(Call::Finish(Default::default()));
+                self.finish(&mut calls);
             }
-            Notice::Rescind(_)
+            Notice::Subscribed(..)
+            | Notice::Rescind(_)
             | Notice::Message { .. }
             | Notice::OverShare(_)
             | Notice::Preempting { .. }
@@ -120,21 +143,20 @@ impl<'a> Job<'a> {
             | Notice::VersionRaised(_)
             | Notice::AgentLost(_) => {}
         }
-        if self.outcome.finished == self.table.tasks && self.outcome.end.is_none() {
-            self.outcome.end = Some(now.since(Time(0)));
-            calls.push(Call::Finish(Default::default()));
-        }
+        self.go_on(now, &mut calls);
+        calls
+    }
+
+    /// How long a task that has been launched is to run, if not for ever.
+    pub(super) fn length_of(&self, task: TaskId) -> Option<Duration> {
+        self.live.get(&task)?.0.length
     }
 
     pub(super) fn conclude(mut self, now: Time) -> FrameworkOutcome {
         self.count_wait(now);
         let mean = self.waited.checked_div(u128::from(self.launches) + u128::from(self.outcome.pending));
         let mean_wait = mean.map(|micros| Duration::from_micros(micros as u64));
-        FrameworkOutcome { running: self.running(), mean_wait, ..self.outcome }
-    }
-
-    pub(super) fn running(&self) -> u64 {
-        self.live.len() as u64
+        FrameworkOutcome { mean_wait, ..self.outcome }
     }
 
     fn count_wait(&mut self, now: Time) {
@@ -142,77 +164,142 @@ impl<'a> Job<'a> {
         self.counted_until = now;
     }
 
-    /// Keeps an offer for the gang, and accepts them all once they hold every member.
-    fn gather(&mut self, offer: Offer, now: Time, calls: &mut Vec<Call>) {
-        self.offers.push(offer);
-        let offered: u64 = self.offers.iter().filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
-        if offered == self.outcome.pending {
-            let offers = std::mem::take(&mut self.offers);
-            let members = offers.iter().flat_map(|offer| self.launch(offer, now)).collect();
-            let offers = offers.iter().map(|offer| offer.id).collect();
-            calls.push(Call::AcceptGang { gang: DEMAND, members, offers });
+    /// Whether the tasks of this batch are in the counts and the waits.
+    fn is_counted(&self, batch: usize) -> bool {
+        self.plan.batches[batch].role != Role::Driver
+    }
+
+    /// Declares what is new, and ends the job if it has nothing left to do.
+    fn go_on(&mut self, now: Time, calls: &mut Vec<Call>) {
+        self.demands.declare(&self.plan, calls);
+        if !self.has_ended && self.live.is_empty() && self.next_ask().is_none() && self.demands.is_empty() {
+            self.outcome.end = Some(now.since(Time(0)));
+            self.finish(calls);
         }
     }
 
-    fn launch(&mut self, offer: &Offer, now: Time) -> Vec<(AgentId, TaskSpec)> {
+    /// Ends the framework, and frees what it no longer needs, since a replay has many.
+    fn finish(&mut self, calls: &mut Vec<Call>) {
+        self.has_ended = true;
+        (self.outcome.pending, self.outcome.running) = (0, 0);
+        (self.plan.batches, self.offers, self.live, self.gangs, self.demands) = Default::default();
+        calls.push(Call::Finish(Default::default()));
+    }
+
+    fn enqueue(&mut self, pending: Vec<Pending>, is_gang: bool) {
+        for (batch, count) in pending.iter().map(Pending::tasks) {
+            if self.is_counted(batch) {
+                self.outcome.pending += count;
+            }
+        }
+        if is_gang {
+            return self.demands.add_gang(pending, &self.plan);
+        }
+        for tasks in pending {
+            self.demands.add(tasks, &self.plan);
+        }
+    }
+
+    fn take_offer(&mut self, offer: Offer, now: Time, calls: &mut Vec<Call>) {
+        let Some(demand) = offer.cut.map(|cut| cut.demand) else { return };
+        if let Some(gang) = self.demands.gang_of(demand) {
+            return self.gather(gang, offer, now, calls);
+        }
+        let tasks = self.launch(&offer, None, now).into_iter().map(|(_, task)| task).collect();
+        let (offers, levels) = (vec![offer.id], vec![self.demands.level(demand)]);
+        calls.push(Call::Accept(Accept {
+            agent: offer.epoch.agent,
+            offers,
+            tasks,
+            levels,
+            filter: Filter::Brief,
+        }));
+        self.demands.withdraw_if_met(demand, calls);
+    }
+
+    /// Keeps an offer for a gang, and accepts them all once they hold every member.
+    fn gather(&mut self, gang: DemandId, offer: Offer, now: Time, calls: &mut Vec<Call>) {
+        self.offers.push(offer);
+        let offered: u64 = self.offers.iter().filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
+        if offered == self.demands.members_of(gang) {
+            let offers = std::mem::take(&mut self.offers);
+            let members: Vec<_> =
+                offers.iter().flat_map(|offer| self.launch(offer, Some(gang), now)).collect();
+            self.demands.remove_gang(gang);
+            self.gangs.insert(gang, RunningGang { members: members.len(), ended: Vec::new(), finished: 0 });
+            let offers = offers.iter().map(|offer| offer.id).collect();
+            calls.push(Call::AcceptGang { gang, members, offers });
+        }
+    }
+
+    fn launch(&mut self, offer: &Offer, gang: Option<DemandId>, now: Time) -> Vec<(AgentId, TaskSpec)> {
         let Some((Instance { framework, incarnation }, cut)) = self.instance.zip(offer.cut) else {
             return Vec::new();
         };
-        let numbers = self.launches..self.launches + cut.tasks.min(self.outcome.pending);
-        self.outcome.pending -= numbers.end - numbers.start;
-        self.outcome.first_start.get_or_insert(now.since(Time(0)));
-        self.launches = numbers.end;
-        let task = |number| {
-            let id = TaskId { framework, incarnation, number };
-            self.live.insert(id);
+        let mut launched = Vec::new();
+        for task in self.demands.take(cut, &self.plan) {
+            if self.is_counted(task.batch) {
+                self.outcome.pending -= 1;
+                self.outcome.running += 1;
+                self.outcome.first_start.get_or_insert(now.since(Time(0)));
+                self.launches += 1;
+            }
+            let id = TaskId { framework, incarnation, number: self.next_number };
+            self.next_number += 1;
+            let waited = task.waited + now.since(task.since);
+            self.live.insert(id, (Task { since: now, waited, ..task }, gang));
             let work = Work::Command(Process { program: "task".into(), ..Process::default() });
-            let resources = self.table.resources.0.clone();
+            let resources = self.plan.shapes[self.plan.batches[task.batch].shape as usize].clone();
             let spec =
                 TaskSpec { id, name: None, resources, work, note: Default::default(), unreserved: None };
-            (offer.epoch.agent, spec)
-        };
-        numbers.map(task).collect()
+            launched.push((offer.epoch.agent, spec));
+        }
+        launched
     }
 
-    fn task_ended(&mut self, agent: AgentId, status: &Status, calls: &mut Vec<Call>) {
-        self.live.remove(&status.task);
-        calls.push(Call::Acknowledge { task: status.task, agent, sequence: status.sequence });
-        self.outcome.preempted += u64::from(status.state == TaskState::Preempted);
-        if status.state == TaskState::Finished {
-            self.outcome.finished += 1;
-        } else if !self.is_gang {
-            self.outcome.pending += 1;
-            calls.push(Call::SetLevel(self.level()));
-        } else if status.state == TaskState::Lost || status.reason == Some(Reason::Drained) {
-            calls.extend(self.live.iter().copied().map(Call::Kill));
+    fn task_ended(&mut self, status: &Status, now: Time, waits: &mut Waits, calls: &mut Vec<Call>) {
+        let Some((mut task, gang)) = self.live.remove(&status.task) else { return };
+        let (is_counted, has_finished) = (self.is_counted(task.batch), status.state == TaskState::Finished);
+        if is_counted {
+            let preempted = u64::from(status.state == TaskState::Preempted);
+            self.outcome.running -= 1;
+            self.outcome.finished += u64::from(has_finished);
+            self.outcome.preempted += preempted;
+            waits.preempted += preempted;
         }
-        if self.is_gang && self.live.is_empty() && self.outcome.finished < self.table.tasks {
-            (self.outcome.finished, self.outcome.pending) = (0, self.table.tasks);
-            calls.push(self.declaration());
+        if self.plan.batches[task.batch].is_resumable {
+            task.length = task.length.map(|length| length.saturating_sub(now.since(task.since)));
+        }
+        if let Some(gang) = gang {
+            if status.state == TaskState::Lost || status.reason == Some(Reason::Drained) {
+                let others = self.live.iter().filter(|(_, (_, its_gang))| *its_gang == Some(gang));
+                calls.extend(others.map(|(&id, _)| Call::Kill(id)));
+            }
+            self.member_ended(gang, task, has_finished, now, waits);
+        } else if !has_finished {
+            self.enqueue(vec![retry(task, now)], false);
+        } else if is_counted {
+            waits.add(task.waited);
         }
     }
 
-    fn declaration(&self) -> Call {
-        let tasks = self.outcome.pending;
-        if self.is_gang {
-            Call::DeclareGang(self.gang(tasks))
+    fn member_ended(&mut self, id: DemandId, member: Task, has_finished: bool, now: Time, waits: &mut Waits) {
+        let Some(mut gang) = self.gangs.remove(&id) else { return };
+        gang.ended.push(member);
+        gang.finished += usize::from(has_finished);
+        if gang.ended.len() < gang.members {
+            self.gangs.insert(id, gang);
+        } else if gang.finished < gang.members {
+            self.outcome.finished -= gang.finished as u64;
+            self.enqueue(gang.ended.into_iter().map(|task| retry(task, now)).collect(), true);
         } else {
-            Call::Declare(DEMAND, self.demand(tasks))
+            for task in gang.ended {
+                waits.add(task.waited);
+            }
         }
     }
+}
 
-    fn level(&self) -> Level {
-        Level { demand: DEMAND, tasks: self.outcome.pending }
-    }
-
-    fn demand(&self, tasks: u64) -> Demand {
-        let constraints = self.table.constraints.iter().map(|constraint| constraint.0.clone()).collect();
-        Demand { constraints, ..Demand::new(tasks, self.table.resources.0.clone()) }
-    }
-
-    fn gang(&self, members: u64) -> Gang {
-        let hard = self.table.gang_timeout.map(|span| GangTimeout::Hard(span.0));
-        let soft = self.table.soft_gang_timeout.map(|span| GangTimeout::Soft(span.0));
-        Gang { demands: vec![(DEMAND, self.demand(members))], timeout: hard.or(soft) }
-    }
+fn retry(task: Task, now: Time) -> Pending {
+    Pending::Retry(Box::new(Task { since: now, ..task }))
 }

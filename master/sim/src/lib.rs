@@ -1,14 +1,20 @@
 //! `tender simulate`: the master's own core, with simulated agents and frameworks, on virtual time.
 //!
-//! [`simulate`] reads a `scenario`, `world` plays it out against the core, and the result is an [`Outcome`].
+//! A `plan` comes from the `scenario` that [`simulate`] reads, or from a cluster's past by way of a [`Replay`]. `world`
+//! plays it out against the core, and the result is an [`Outcome`].
 
+mod demands;
 mod job;
 mod machine;
+mod meter;
 mod outcome;
+mod plan;
+mod replay;
 mod scenario;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod waits;
 mod workers;
 mod world;
 
@@ -22,6 +28,8 @@ use scenario::Scenario;
 use world::World;
 
 pub use outcome::{AgentOutcome, FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
+pub use replay::{Changes, Cluster, Comparison, RealFramework, Replay};
+pub use waits::Waits;
 
 const LARGEST_SCENARIO: u64 = 16 << 20;
 const LARGEST_TRACE: u64 = 64 << 20;
@@ -56,8 +64,8 @@ pub fn simulate(path: &Path, other_policy: Option<&Path>, other_autoscale: Optio
         None if other_autoscale.is_some() => bail!("--autoscale needs a scenario with an [autoscale] table"),
         None => None,
     };
-    let mut outcome =
-        World::new(&scenario, policy, autoscale).with_context(|| unusable("scenario", path))?.run();
+    let plan = scenario.plan(autoscale).with_context(|| unusable("scenario", path))?;
+    let mut outcome = World::new(plan, policy)?.run();
     outcome.warnings.splice(..0, notes);
     Ok(outcome)
 }

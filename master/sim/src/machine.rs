@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Attributes, Name, Offering, TaskId, Time, Version};
+use tender_protocol::{Attributes, Name, Offering, Quantities, TaskId, Time, Version};
 
-/// An agent of the scenario, or a worker.
+/// A fixed agent, or a worker.
 pub(super) struct Machine {
     pub(super) info: AgentInfo,
-    /// The running tasks, each with the index of its job and when it will end.
-    pub(super) tasks: BTreeMap<TaskId, (usize, Option<Time>)>,
+    /// The running tasks, each with what it holds and when it will end.
+    pub(super) tasks: BTreeMap<TaskId, (Quantities, Option<Time>)>,
 }
 
 impl Machine {

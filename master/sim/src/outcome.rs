@@ -1,9 +1,12 @@
 //! How a simulation ended.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::messages::autoscale::Decision;
 use tender_protocol::{Kind, Name, PoolPath, Waiting};
+
+use super::Waits;
 
 /// The result of a simulation. Times count from its start.
 #[derive(Debug)]
@@ -12,6 +15,8 @@ pub struct Outcome {
     pub end: Duration,
     /// The frameworks, in the scenario's order.
     pub frameworks: Vec<FrameworkOutcome>,
+    /// The waits of the tasks that have finished, by pool.
+    pub waits: BTreeMap<PoolPath, Waits>,
     /// The scenario's agents in its order, and then the workers that are up.
     pub agents: Vec<AgentOutcome>,
     /// What the autoscaler has done, if the scenario has one.
@@ -22,7 +27,7 @@ pub struct Outcome {
     pub warnings: Vec<String>,
 }
 
-/// How one framework has fared.
+/// How one framework has fared. A driver is none of its tasks here.
 #[derive(Debug)]
 pub struct FrameworkOutcome {
     /// The framework's name.

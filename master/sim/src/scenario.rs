@@ -9,12 +9,13 @@ use serde::Deserialize;
 use tender_policy::autoscale;
 use tender_protocol::text::Text;
 use tender_protocol::{
-    Attributes, Constraint, Name, Offering, PoolPath, Priority, Resources, Time, User, limits,
+    Attributes, Constraint, DemandId, GangTimeout, Name, Offering, PoolPath, Priority, Resources, Time, User,
+    limits,
 };
 
+use super::machine::Machine;
+use super::plan::{AgentPlan, Batch, End, JobPlan, Plan, Role, Scaling, WORKER_PREFIX, is_numbered_after};
 use super::trace::Trace;
-
-pub(super) const WORKER_PREFIX: &str = "worker-auto-";
 
 /// A length of time, or a time since the start.
 #[derive(Clone, Copy, Deserialize)]
@@ -22,7 +23,7 @@ pub(super) const WORKER_PREFIX: &str = "worker-auto-";
 pub(super) struct Span(pub(super) Duration);
 
 impl Span {
-    pub(super) fn time(self) -> Time {
+    fn time(self) -> Time {
         Time(0) + self.0
     }
 }
@@ -40,7 +41,7 @@ pub(super) struct Scenario {
     pub(super) policy: Option<PathBuf>,
     pub(super) hadoop_site: Option<PathBuf>,
     pub(super) slot: Option<Text<Resources>>,
-    pub(super) until: Option<Span>,
+    until: Option<Span>,
     agents: Vec<AgentTable>,
     pub(super) frameworks: Vec<FrameworkTable>,
     pub(super) autoscale: Option<AutoscaleTable>,
@@ -53,8 +54,8 @@ pub(super) struct Scenario {
 pub(super) struct AutoscaleTable {
     pub(super) policy: PathBuf,
     /// The resources of each worker.
-    pub(super) resources: Option<String>,
-    pub(super) boot: Option<Span>,
+    resources: Option<String>,
+    boot: Option<Span>,
 }
 
 impl AutoscaleTable {
@@ -73,13 +74,13 @@ impl AutoscaleTable {
 /// One `[[agents]]` table, which stands for `count` equal agents.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct AgentTable {
+struct AgentTable {
     name: Name,
     count: Option<usize>,
-    pub(super) resources: Text<Offering>,
-    pub(super) attributes: Option<Text<Attributes>>,
-    pub(super) start: Option<Span>,
-    pub(super) stop: Option<Span>,
+    resources: Text<Offering>,
+    attributes: Option<Text<Attributes>>,
+    start: Option<Span>,
+    stop: Option<Span>,
 }
 
 /// One `[[frameworks]]` table.
@@ -131,8 +132,24 @@ impl Scenario {
         Ok(scenario)
     }
 
-    /// Each agent, with its name.
-    pub(super) fn agents(&self) -> Result<Vec<(Name, &AgentTable)>> {
+    /// What is to be played out. `autoscale` is the text of the autoscaling policy.
+    pub(super) fn plan(&self, autoscale: Option<String>) -> Result<Plan> {
+        let scaling = self.autoscale.as_ref().zip(autoscale).map(|(table, policy)| Scaling {
+            policy,
+            resources: table.resources.clone().unwrap_or_default(),
+            detected: Resources::default(),
+            boot: table.boot.map_or(Duration::ZERO, |span| span.0),
+        });
+        Ok(Plan {
+            jobs: self.frameworks.iter().map(FrameworkTable::plan).collect::<Result<_>>()?,
+            agents: self.agents()?,
+            scaling,
+            orders: Vec::new(),
+            end: self.until.map_or(End::AtRest, |until| End::At(until.time())),
+        })
+    }
+
+    fn agents(&self) -> Result<Vec<AgentPlan>> {
         let (mut agents, mut names) = (Vec::new(), BTreeSet::new());
         for table in &self.agents {
             let count = table.count.unwrap_or(1);
@@ -141,14 +158,17 @@ impl Scenario {
                     1 => table.name.clone(),
                     _ => format!("{}-{index}", table.name).parse()?,
                 };
-                let suffix = name.as_str().strip_prefix(WORKER_PREFIX);
-                let is_a_workers = suffix.is_some_and(|number| number.parse::<u64>().is_ok());
                 ensure!(
-                    self.autoscale.is_none() || !is_a_workers,
+                    self.autoscale.is_none() || !is_numbered_after(&name, WORKER_PREFIX),
                     "{name} is a name that the autoscaler gives; choose another"
                 );
                 ensure!(names.insert(name.clone()), "two agents are named {name}");
-                agents.push((name, table));
+                let attributes = table.attributes.clone().map(|text| text.0).unwrap_or_default();
+                agents.push(AgentPlan {
+                    machine: Machine::new(name, table.resources.0.clone(), attributes),
+                    start: table.start.map_or(Time(0), Span::time),
+                    stop: table.stop.map(Span::time),
+                });
             }
         }
         Ok(agents)
@@ -156,7 +176,38 @@ impl Scenario {
 }
 
 impl FrameworkTable {
-    pub(super) fn user(&self) -> Result<User> {
+    fn plan(&self) -> Result<JobPlan> {
+        let start = self.start.map_or(Time(0), Span::time);
+        let batch = Batch {
+            wanted: start,
+            count: self.tasks,
+            length: self.duration.map(|span| span.0),
+            shape: 0,
+            role: if self.gang { Role::GangHead } else { Role::Single },
+            is_resumable: false,
+        };
+        let hard = self.gang_timeout.map(|span| GangTimeout::Hard(span.0));
+        let soft = self.soft_gang_timeout.map(|span| GangTimeout::Soft(span.0));
+        let plan = JobPlan {
+            name: self.name.clone(),
+            user: self.user()?,
+            groups: self.groups.iter().map(|group| group.0.clone()).collect(),
+            pool: self.pool.as_ref().map(|pool| pool.0.clone()),
+            priority: self.priority.as_ref().map(|priority| priority.0).unwrap_or_default(),
+            labels: self.labels.as_ref().map(|labels| labels.0.clone()).unwrap_or_default(),
+            constraints: self.constraints.iter().map(|constraint| constraint.0.clone()).collect(),
+            gang_timeout: hard.or(soft),
+            start,
+            shapes: vec![self.resources.0.clone()],
+            batches: vec![batch],
+        };
+        let demand = plan.demand(0, self.tasks);
+        let check = if self.gang { plan.gang(vec![(DemandId(0), demand)]).check() } else { demand.check() };
+        check.with_context(|| format!("the framework {}", self.name))?;
+        Ok(plan)
+    }
+
+    fn user(&self) -> Result<User> {
         let of_name =
             || self.name.as_str().parse().with_context(|| format!("give the framework {} a user", self.name));
         self.user.as_ref().map_or_else(of_name, |user| Ok(user.0.clone()))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::messages::autoscale::{Decision, Group};
-use tender_protocol::{Name, Time};
+use tender_protocol::{Name, Resources, Time};
 
 use super::WorkersOutcome;
 
@@ -12,6 +12,8 @@ use super::WorkersOutcome;
 #[derive(Default)]
 pub(super) struct Workers {
     pub(super) boot: Duration,
+    /// What a worker has where its declaration is silent.
+    pub(super) detected: Resources,
     live: BTreeMap<Name, Worker>,
     /// How long the stopped workers were there, by group.
     spent: [Duration; 2],
@@ -28,6 +30,10 @@ pub(super) struct Worker {
 }
 
 impl Workers {
+    pub(super) fn new(detected: Resources) -> Self {
+        Workers { detected, ..Workers::default() }
+    }
+
     pub(super) fn start(&mut self, name: Name, worker: Worker) {
         self.live.insert(name, worker);
         self.most = self.most.max(self.live.len() as u64);

@@ -6,6 +6,7 @@ mod gangs;
 mod orders;
 mod preemption;
 mod random;
+mod replay;
 
 use std::time::Duration;
 
@@ -52,16 +53,16 @@ impl Sim {
         names.iter().fold(self, |sim, name| sim.job(name, more))
     }
 
-    fn build(&self, until: Option<&str>) -> (Scenario, Policy) {
+    fn build(&self, until: Option<&str>) -> World {
         let head = until.map(|until| format!("until = '{until}'\n")).unwrap_or_default();
         let contents = Contents::new(self.policy.as_bytes(), self.site, None);
-        (Scenario::parse(&(head + &self.tables)).unwrap(), contents.compile(&Modules::default()).unwrap().1)
+        let plan = Scenario::parse(&(head + &self.tables)).unwrap().plan(self.autoscale.clone()).unwrap();
+        World::new(plan, contents.compile(&Modules::default()).unwrap().1).unwrap()
     }
 
     #[track_caller]
     fn run(&self, until: Option<&str>) -> Outcome {
-        let (scenario, policy) = self.build(until);
-        let mut world = World::new(&scenario, policy, self.autoscale.clone()).unwrap();
+        let mut world = self.build(until);
         for _ in 0..20_000 {
             if !world.step() {
                 return world.run();

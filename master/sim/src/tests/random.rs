@@ -97,8 +97,7 @@ impl Case {
 
     /// Checks every instant, until nothing more happens.
     fn play(&self) -> Outcome {
-        let (scenario, policy) = self.sim.build(None);
-        let mut world = World::new(&scenario, policy, None).unwrap();
+        let mut world = self.sim.build(None);
         for _ in 0..5000 {
             if !world.step() {
                 return world.run();
@@ -109,8 +108,7 @@ impl Case {
     }
 
     fn kills_until(&self, time: &str) -> u64 {
-        let (scenario, policy) = self.sim.build(Some(time));
-        World::new(&scenario, policy, None).unwrap().run().preempted().iter().sum()
+        self.sim.build(Some(time)).run().preempted().iter().sum()
     }
 
     fn check(&self, rows: &[(u64, u64, Option<Waiting>)]) -> Result<(), String> {

@@ -9,18 +9,21 @@ use tender_core::{Core, Effect, Event, NewWorker, ProviderCall, Provisioning, Se
 use tender_policy::Policy;
 use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
-use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    Digest, FrameworkId, Kind, Name, Quantities, Refusal, Resources, Status, TaskId, TaskState, Term, Time,
-    Version,
+    Digest, FrameworkId, Name, Offering, PoolPath, Refusal, Status, TaskId, TaskState, Term, Time, Version,
 };
 
 use super::job::Job;
 use super::machine::Machine;
-use super::scenario::{Scenario, Span, WORKER_PREFIX};
+use super::meter::Meter;
+use super::plan::{AgentPlan, End, Plan, Scaling, WORKER_PREFIX};
 use super::workers::{Worker, Workers};
-use super::{AgentOutcome, Outcome};
+use super::{AgentOutcome, Outcome, Waits};
+
+#[cfg(test)]
+mod probes;
 
 /// The core's timeouts. That of agents is zero, so that one that stops is lost at once.
 const TIMEOUTS: Timeouts = Timeouts { agent: Duration::ZERO, offer: Duration::from_secs(10) };
@@ -32,39 +35,29 @@ enum EventKind {
     AgentStops(usize),
     AgentStarts(usize),
     JobStarts(usize),
+    JobAsks(usize),
 }
 
 /// The core and all that surrounds it. Sessions are numbered like the jobs, and then like the machines.
-pub(super) struct World<'a> {
+pub(super) struct World {
     core: Core,
     now: Time,
-    until: Option<Time>,
+    end: End,
     agenda: BTreeSet<(Time, EventKind)>,
-    /// The scenario's agents, and then the workers.
+    /// The fixed agents, and then the workers.
     machines: Vec<Machine>,
     fixed_machines: usize,
     workers: Option<Workers>,
-    jobs: Vec<Job<'a>>,
+    jobs: Vec<Job>,
     job_with: BTreeMap<FrameworkId, usize>,
-    total: Meter,
-    used: Meter,
-    /// When the core was last told of something. The meters have been read up to then.
+    /// The jobs that have neither ended nor been turned away.
+    open_jobs: BTreeSet<usize>,
+    waits: BTreeMap<PoolPath, Waits>,
+    meter: Meter,
+    /// When the core was last told of something. The meter has been read up to then.
     last_event: Time,
-}
-
-/// A quantity, and its sum over time in unit-seconds.
-#[derive(Default)]
-struct Meter {
-    level: Quantities,
-    sums: BTreeMap<Kind, f64>,
-}
-
-impl Meter {
-    fn run_for(&mut self, seconds: f64) {
-        for (kind, amount) in self.level.iter() {
-            *self.sums.entry(kind).or_default() += amount.as_f64() * seconds;
-        }
-    }
+    /// When a task last ran to its end.
+    last_finish: Time,
 }
 
 /// The token of the job with this index, or with none that of the agents.
@@ -72,89 +65,99 @@ fn token_of(session: Option<usize>) -> Digest {
     Digest::of(format!("{session:?}").as_bytes())
 }
 
-impl<'a> World<'a> {
-    /// Sets a scenario up. `autoscale` is the text of its autoscaling policy.
-    pub(super) fn new(scenario: &'a Scenario, policy: Policy, autoscale: Option<String>) -> Result<Self> {
-        let jobs = scenario.frameworks.iter().map(Job::new).collect::<Result<Vec<_>>>()?;
-
+impl World {
+    pub(super) fn new(plan: Plan, policy: Policy) -> Result<Self> {
         let mut registry = Registry::default();
         let mut agenda = BTreeSet::new();
         let mut issue =
             |digest, rights| registry.apply(Command::CreateToken(Token { digest, rights, created: Time(0) }));
         issue(token_of(None), Rights::Agent)?;
-        for (index, job) in jobs.iter().enumerate() {
-            let groups = job.table.groups.iter().map(|group| group.0.clone()).collect();
-            issue(token_of(Some(index)), Rights::User { name: job.user.clone(), groups })?;
-            agenda.insert((Time(0) + job.outcome.start, EventKind::JobStarts(index)));
+        for (index, job) in plan.jobs.iter().enumerate() {
+            issue(
+                token_of(Some(index)),
+                Rights::User { name: job.user.clone(), groups: job.groups.clone() },
+            )?;
+            agenda.insert((job.start, EventKind::JobStarts(index)));
         }
         let mut machines = Vec::new();
-        for (index, (name, table)) in scenario.agents()?.into_iter().enumerate() {
-            let attributes = table.attributes.clone().map(|text| text.0).unwrap_or_default();
-            machines.push(Machine::new(name, table.resources.0.clone(), attributes));
-            agenda.insert((table.start.map_or(Time(0), Span::time), EventKind::AgentStarts(index)));
-            if let Some(stop) = table.stop {
-                agenda.insert((stop.time(), EventKind::AgentStops(index)));
+        for (index, AgentPlan { machine, start, stop }) in plan.agents.into_iter().enumerate() {
+            machines.push(machine);
+            agenda.insert((start, EventKind::AgentStarts(index)));
+            if let Some(stop) = stop {
+                agenda.insert((stop, EventKind::AgentStops(index)));
             }
         }
+        for (pool, order) in plan.orders {
+            registry.apply(Command::Override(Override::Order(pool, Some(order))))?;
+        }
+        let autoscale = plan.scaling.as_ref().map(|scaling| scaling.policy.clone());
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
         let mut core = Core::new(registry, policy, TIMEOUTS, tender_core::Keys::for_simulation(), Time(0));
         core.configure_for_simulation();
         let mut world = World {
             core,
             now: Time(0),
-            until: scenario.until.map(Span::time),
+            end: plan.end,
             agenda,
             fixed_machines: machines.len(),
             machines,
             workers: None,
-            jobs,
+            open_jobs: (0..plan.jobs.len()).collect(),
+            jobs: plan.jobs.into_iter().map(Job::new).collect(),
             job_with: BTreeMap::new(),
-            total: Meter::default(),
-            used: Meter::default(),
+            waits: BTreeMap::new(),
+            meter: Meter::default(),
             last_event: Time(0),
+            last_finish: Time(0),
         };
-        if let Some(table) = &scenario.autoscale {
-            world.core.set_provisioning(Provisioning {
-                dry_run_reason: None,
-                resources: table.resources.clone().unwrap_or_default(),
-                detected: Resources::default(),
-                most_calls: usize::MAX,
-                ..Provisioning::default()
-            });
-            // The minimum takes no time to boot.
-            world.workers = Some(Workers::default());
-            world.settle();
-            if let (Some(workers), Some(boot)) = (&mut world.workers, table.boot) {
-                workers.boot = boot.0;
-            }
+        if let Some(scaling) = plan.scaling {
+            world.start_provider(scaling);
         }
         Ok(world)
     }
 
+    fn start_provider(&mut self, Scaling { resources, detected, boot, .. }: Scaling) {
+        self.core.set_provisioning(Provisioning {
+            dry_run_reason: None,
+            resources,
+            detected: detected.clone(),
+            most_calls: usize::MAX,
+            ..Provisioning::default()
+        });
+        // The minimum takes no time to boot.
+        self.workers = Some(Workers::new(detected));
+        self.settle();
+        if let Some(workers) = &mut self.workers {
+            workers.boot = boot;
+        }
+    }
+
     pub(super) fn run(mut self) -> Outcome {
         while self.step() {}
-        self.now = self.until.unwrap_or(self.last_event);
+        self.now = match self.end {
+            End::At(end) => end,
+            End::AtRest => self.last_event,
+            End::WhenDone { earliest, .. } => earliest.max(self.last_event),
+        };
         self.conclude()
     }
 
-    /// Audits the core, and gives each job's running and pending tasks, and why it waits.
-    #[cfg(test)]
-    pub(super) fn audit(&mut self) -> Result<Vec<(u64, u64, Option<tender_protocol::Waiting>)>, String> {
-        self.core.audit().map_err(|fault| format!("at {:?}: {fault}", self.now))?;
-        let row = |job: &Job<'_>| {
-            let why = job.instance.and_then(|instance| self.core.why(instance.framework));
-            (job.running(), job.outcome.pending, why)
+    /// The last instant that is to be played out, as things stand.
+    fn horizon(&self) -> Time {
+        let horizon = match self.end {
+            End::At(end) => end,
+            End::AtRest => Time(u64::MAX),
+            End::WhenDone { earliest, .. } if self.open_jobs.is_empty() => earliest,
+            End::WhenDone { earliest, patience } => earliest.max(self.last_finish) + patience,
         };
-        Ok(self.jobs.iter().map(row).collect())
+        // A timeout that is too long to add up is never.
+        horizon.min(Time(u64::MAX - 1))
     }
 
     /// Plays out the next instant, and says whether there was one.
     pub(super) fn step(&mut self) -> bool {
         let next = self.agenda.first().map(|&(at, _)| at).into_iter().chain(self.core.next_deadline()).min();
-        // A timeout that is too long to add up is never.
-        let Some(next) = next.filter(|&next| next <= self.until.unwrap_or(Time(u64::MAX - 1))) else {
-            return false;
-        };
+        let Some(next) = next.filter(|&next| next <= self.horizon()) else { return false };
         self.now = self.now.max(next);
         while let Some(&(_, kind)) = self.agenda.first().filter(|&&(at, _)| at <= self.now) {
             self.agenda.pop_first();
@@ -182,18 +185,21 @@ impl<'a> World<'a> {
 
     fn play(&mut self, kind: EventKind) {
         match kind {
-            EventKind::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
+            EventKind::TaskEnds(machine, task) => {
+                self.last_finish = self.now;
+                self.end_task(machine, task, TaskState::Finished);
+            }
             EventKind::AgentStarts(index) => {
                 let (session, registration) = (self.session_of(index), self.machines[index].registration());
                 self.connect(session, token_of(None), PeerKind::Agent);
-                self.total.level += registration.info.total.quantities();
+                self.meter.total += registration.info.total.quantities();
                 self.tell(Event::FromAgent(session, ToMaster::Register(Box::new(registration))));
             }
             EventKind::AgentStops(index) => {
                 // As if it had been silent for its whole timeout, so that its tasks are lost at once.
                 let session = self.session_of(index);
                 self.tell(Event::Disconnected { session, silent_for: TIMEOUTS.agent });
-                self.total.level -= self.machines[index].info.total.quantities();
+                self.meter.total -= self.machines[index].info.total.quantities();
                 for task in self.machines[index].tasks.clone().into_keys() {
                     self.forget_task(index, task);
                 }
@@ -202,6 +208,14 @@ impl<'a> World<'a> {
                 let session = SessionId(index as u64);
                 self.connect(session, token_of(Some(index)), PeerKind::Scheduler);
                 self.tell(Event::Call(session, self.jobs[index].subscription(index as u64)));
+            }
+            EventKind::JobAsks(index) => {
+                for call in self.jobs[index].ask(self.now) {
+                    self.tell(Event::Call(SessionId(index as u64), call));
+                }
+                if let Some(next) = self.jobs[index].next_ask() {
+                    self.agenda.insert((next, EventKind::JobAsks(index)));
+                }
             }
         }
     }
@@ -230,31 +244,24 @@ impl<'a> World<'a> {
             Effect::Store(command, waiter) => self.tell(Event::Stored(command, waiter)),
             Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
                 let machine = session.0 as usize - self.jobs.len();
-                let job = self.job_with[&task.id.framework];
-                let end = self.jobs[job].table.duration.map(|span| self.now + span.0);
+                let job = &self.jobs[self.job_with[&task.id.framework]];
+                let end = job.length_of(task.id).map(|length| self.now + length);
                 if let Some(end) = end {
                     self.agenda.insert((end, EventKind::TaskEnds(machine, task.id)));
                 }
-                self.machines[machine].tasks.insert(task.id, (job, end));
-                self.used.level += task.resources.quantities();
+                self.machines[machine].tasks.insert(task.id, (task.resources.quantities().clone(), end));
+                self.meter.used += task.resources.quantities();
             }
             Effect::ToAgent(session, ToAgent::Kill(task, _)) => {
                 self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed);
             }
-            Effect::Notice(session, notice) => {
+            Effect::Notice(session, notice) => self.notify(session.0 as usize, notice),
+            Effect::Close(session, refusal) => {
                 let index = session.0 as usize;
-                let mut calls = Vec::new();
-                if let Notice::Subscribed(instance, _) = notice {
-                    self.job_with.insert(instance.framework, index);
-                    self.jobs[index].outcome.pool = self.core.pool_of(instance.framework);
-                }
-                self.jobs[index].handle(notice, self.now, &mut calls);
-                for call in calls {
-                    self.tell(Event::Call(session, call));
-                }
-            }
-            Effect::Close(session, refusal) if !matches!(refusal, Refusal::FrameworkEnded(_)) => {
-                if let Some(job) = self.jobs.get_mut(session.0 as usize) {
+                self.open_jobs.remove(&index);
+                if let Some(job) = self.jobs.get_mut(index)
+                    && !matches!(refusal, Refusal::FrameworkEnded(_))
+                {
                     job.outcome.error = Some(refusal.to_string());
                 }
             }
@@ -263,11 +270,21 @@ impl<'a> World<'a> {
                 // The provider's rounds are nothing that happens.
                 self.core.handle(Event::Provided(call, Ok(names.unwrap_or_default())), self.now);
             }
-            Effect::Close(..)
-            | Effect::ToAgent(..)
-            | Effect::Welcome(..)
-            | Effect::Answer(..)
-            | Effect::Archive(_) => {}
+            Effect::ToAgent(..) | Effect::Welcome(..) | Effect::Answer(..) | Effect::Archive(_) => {}
+        }
+    }
+
+    fn notify(&mut self, index: usize, notice: Notice) {
+        let job = &mut self.jobs[index];
+        if let Notice::Subscribed(instance, _) = notice {
+            self.job_with.insert(instance.framework, index);
+            job.instance = Some(instance);
+            job.outcome.pool = self.core.pool_of(instance.framework);
+            return self.play(EventKind::JobAsks(index));
+        }
+        let Some(pool) = job.outcome.pool.clone() else { return };
+        for call in job.handle(notice, self.now, self.waits.entry(pool).or_default()) {
+            self.tell(Event::Call(SessionId(index as u64), call));
         }
     }
 
@@ -280,7 +297,7 @@ impl<'a> World<'a> {
                 let machine = self.machines.len();
                 let joins = self.now + workers.boot;
                 workers.start(name.clone(), Worker { machine, group: *group, ordered: self.now, joins });
-                let offering = declaration.resources.parse().ok()?;
+                let offering = Offering::new(workers.detected.clone(), &declaration.resources).ok()?;
                 self.machines.push(Machine::new(name.clone(), offering, declaration.attributes.clone()));
                 if joins == self.now {
                     self.play(EventKind::AgentStarts(machine));
@@ -299,7 +316,7 @@ impl<'a> World<'a> {
     }
 
     fn end_task(&mut self, machine: usize, task: TaskId, state: TaskState) {
-        self.read_meters();
+        self.read_meter();
         if self.forget_task(machine, task) {
             let status = Status {
                 task,
@@ -316,38 +333,26 @@ impl<'a> World<'a> {
 
     /// Takes a task off its machine, and says whether it was running.
     fn forget_task(&mut self, machine: usize, task: TaskId) -> bool {
-        let Some((job, end)) = self.machines[machine].tasks.remove(&task) else { return false };
+        let Some((held, end)) = self.machines[machine].tasks.remove(&task) else { return false };
         if let Some(end) = end {
             self.agenda.remove(&(end, EventKind::TaskEnds(machine, task)));
         }
-        self.used.level -= self.jobs[job].table.resources.0.quantities();
+        self.meter.used -= &held;
         true
     }
 
     fn tell(&mut self, event: Event) {
-        self.read_meters();
+        self.read_meter();
         self.core.handle(event, self.now);
     }
 
-    fn read_meters(&mut self) {
-        let seconds = self.now.since(std::mem::replace(&mut self.last_event, self.now)).as_secs_f64();
-        if seconds > 0.0 {
-            self.total.run_for(seconds);
-            self.used.run_for(seconds);
-        }
+    fn read_meter(&mut self) {
+        self.meter.run_for(self.now.since(std::mem::replace(&mut self.last_event, self.now)));
     }
 
     fn conclude(mut self) -> Outcome {
-        self.read_meters();
-        // If no time has passed, it is the state at the start that counts.
-        if self.total.sums.is_empty() {
-            self.total.run_for(1.0);
-            self.used.run_for(1.0);
-        }
-        let fraction =
-            |(kind, total): (Kind, f64)| (kind.clone(), self.used.sums.get(&kind).unwrap_or(&0.0) / total);
-        let utilisation = self.total.sums.into_iter().map(fraction).collect();
-        let framework = |mut job: Job<'_>| {
+        self.read_meter();
+        let framework = |mut job: Job| {
             job.outcome.waiting = job.instance.and_then(|instance| self.core.why(instance.framework));
             job.conclude(self.now)
         };
@@ -362,7 +367,8 @@ impl<'a> World<'a> {
             workers: self
                 .workers
                 .map(|workers| workers.conclude(self.core.autoscale_view().decisions, self.now)),
-            utilisation,
+            utilisation: self.meter.utilisation(),
+            waits: self.waits,
             warnings: self.core.policy_warnings(),
         }
     }
