@@ -186,7 +186,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Dev(options) => return dev::run(*options).await,
         Command::Completions { shell } => program::print_completions(shell, Arguments::command())?,
         Command::Autoscale(options) => autoscale::run(options, access_file).await?,
-        Command::Simulate(options) => simulate::run(&options)?,
+        Command::Simulate(options) => simulate::run(&options, access_file).await?,
         Command::Policy(command) => policy::run(command, access_file).await?,
         Command::Operator(command) => {
             with_client(access(access_file)?, async |client| operate(client, command).await).await?;

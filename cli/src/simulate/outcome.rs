@@ -1,52 +1,26 @@
-//! `simulate`: how a scenario ends. Its JSON keys are a promise.
+//! How a simulation has ended, as text and as JSON. The JSON keys are a promise.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Args;
 use serde_json::{Map, Value, json};
 use tender_api::{Decision, by_group};
 use tender_sdk::client::{Time, autoscale};
 use tender_sim::{FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
 
 use crate::autoscale::print_decisions;
-use crate::print::{self, Column, Format, or_blank};
+use crate::print::{self, Column, or_blank, plain};
 
 /// With more frameworks than this, the table has a row for each class of size instead.
 const MAX_FRAMEWORKS_LISTED: usize = 100;
 const MAX_DECISIONS_LISTED: usize = 30;
 
-/// The flags of `tender simulate`.
-#[derive(Args)]
-pub(crate) struct Options {
-    /// The scenario: agents, frameworks and a policy
-    scenario: PathBuf,
-
-    /// A policy file to use in place of the scenario's
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-
-    /// An autoscaling policy to use in place of the scenario's
-    #[arg(long, value_name = "FILE")]
-    autoscale: Option<PathBuf>,
-
-    #[command(flatten)]
-    format: Format,
-}
-
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let outcome =
-        tender_sim::simulate(&options.scenario, options.policy.as_deref(), options.autoscale.as_deref())?;
-    print::warnings(io::stderr(), &outcome.warnings)?;
-    if options.format.json {
-        return print::json(&outcome_json(&outcome));
-    }
+pub(super) fn describe(outcome: &Outcome) -> Result<()> {
     if outcome.frameworks.len() > MAX_FRAMEWORKS_LISTED {
-        print_sizes(&outcome)?;
+        print_sizes(outcome)?;
     } else {
-        print_frameworks(&outcome)?;
+        print_frameworks(outcome)?;
     }
     let used: Vec<_> =
         outcome.utilisation.iter().map(|(kind, part)| format!("{kind} {:.1}%", part * 100.0)).collect();
@@ -77,11 +51,11 @@ fn print_workers(workers: &WorkersOutcome, mean_wait: Option<Duration>) -> Resul
 }
 
 /// A span of virtual time in seconds, as in `2.5s` or `3s`.
-fn time(time: Duration) -> String {
+pub(super) fn time(time: Duration) -> String {
     format!("{:.1}s", time.as_secs_f64()).replace(".0s", "s")
 }
 
-fn time_or_dash(duration: Option<Duration>) -> String {
+pub(super) fn time_or_dash(duration: Option<Duration>) -> String {
     duration.map_or("-".into(), time)
 }
 
@@ -98,13 +72,25 @@ fn print_frameworks(outcome: &Outcome) -> Result<()> {
         ("END", |framework| time_or_dash(framework.end)),
     ];
     print::table(&outcome.frameworks, columns)?;
+    print_problems(outcome)
+}
+
+/// Says why frameworks were turned away, or still wait.
+pub(super) fn print_problems(outcome: &Outcome) -> Result<()> {
     let problem = |framework: &FrameworkOutcome| match (&framework.error, &framework.waiting) {
-        (Some(error), _) => Some(format!("\n{} was turned away: {error}.", framework.name)),
-        (_, waiting) => Some(format!("\n{} waits because {}.", framework.name, waiting.as_ref()?)),
+        (Some(error), _) => Some(format!("{} was turned away: {error}.", framework.name)),
+        (_, waiting) => Some(format!("{} waits because {}.", framework.name, waiting.as_ref()?)),
     };
-    let problems: String = outcome.frameworks.iter().filter_map(problem).collect();
+    let problems: Vec<_> = outcome.frameworks.iter().filter_map(problem).collect();
+    let mut out = io::stdout();
     if !problems.is_empty() {
-        writeln!(io::stdout(), "{problems}")?;
+        writeln!(out)?;
+    }
+    for problem in problems.iter().take(MAX_FRAMEWORKS_LISTED) {
+        writeln!(out, "{}", plain(problem))?;
+    }
+    if problems.len() > MAX_FRAMEWORKS_LISTED {
+        writeln!(out, "In all, {} frameworks have not run to their end. --json lists each.", problems.len())?;
     }
     Ok(())
 }
@@ -129,9 +115,12 @@ fn print_sizes(outcome: &Outcome) -> Result<()> {
     )?)
 }
 
-/// What `--json` prints. Times are in seconds from the start of the scenario.
-fn outcome_json(outcome: &Outcome) -> Value {
-    let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
+pub(super) fn seconds(time: Option<Duration>) -> Option<f64> {
+    time.map(|time| time.as_secs_f64())
+}
+
+/// What `--json` prints. Times are in seconds from the start of the simulation.
+pub(super) fn to_json(outcome: &Outcome) -> Value {
     let framework = |framework: &FrameworkOutcome| {
         json!({
             "name": framework.name,
