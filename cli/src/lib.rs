@@ -63,7 +63,7 @@ enum Command {
     Policy(policy::Command),
     /// Show the workers and the autoscaler's decisions, or change its policy
     Autoscale(autoscale::Options),
-    /// Try a policy on a make-believe cluster, in virtual time
+    /// Try a policy in virtual time, on a scenario or on the cluster's own past
     Simulate(simulate::Options),
     /// Wait for a detached framework to end, and exit with its status
     Wait {

@@ -9,9 +9,9 @@ use tender_protocol::messages::request::{FrameworkFilter, TaskFilter, has_part};
 use tender_protocol::messages::views::{
     FrameworkDetail, FrameworkState, FrameworkView, Page, Step, TaskDetail, TaskView,
 };
-use tender_protocol::{FrameworkId, Name, TaskId, TaskState, User, limits};
+use tender_protocol::{Cost, FrameworkId, Name, TaskId, TaskState, User, limits};
 
-use crate::tables::{Chunk, FrameworkRow, Reader, Rows, number_key, task_key};
+use crate::tables::{Chunk, FrameworkRow, Reader, Rows, name_key, number_key, task_key};
 
 /// The rows, and the tasks within them, that are looked at for one page.
 const SEARCHED: usize = 16_384;
@@ -151,7 +151,8 @@ impl Reader {
         known: Option<Box<FrameworkDetail>>,
     ) -> Result<Option<Box<FrameworkDetail>>> {
         let Some(row) = self.tables.framework(id)? else { return Ok(known) };
-        let (command, cost) = (row.command.clone(), row.cost);
+        let is_whole = row.unmeasured == 0 && !row.record.predates_history && !self.state.has_gap;
+        let (command, cost) = (row.command.clone(), if is_whole { row.cost } else { Cost::default() });
         Ok(match (known, framework_view(&row).zip(row.record.end)) {
             (Some(known), _) => Some(FrameworkDetail { command, cost, ..*known }),
             (None, Some((framework, end))) => Some(FrameworkDetail {
@@ -171,16 +172,10 @@ impl Reader {
         Ok(self.tables.framework(id)?.map(|row| row.record.user))
     }
 
-    /// Each user's newest framework of this name. It looks at every framework.
+    /// Each user's newest framework of this name.
     pub fn newest_named(&self, name: &Name) -> Result<BTreeMap<User, FrameworkId>> {
-        let mut newest = BTreeMap::new();
-        for row in self.tables.frameworks.rows::<FrameworkRow>(..)? {
-            let FrameworkRow { id, record, .. } = row?;
-            if record.name == *name {
-                newest.insert(record.user, id);
-            }
-        }
-        Ok(newest)
+        // No user's name holds the last character that there is.
+        self.tables.names.rows(name_key(name, "")..name_key(name, &char::MAX.to_string()))?.collect()
     }
 }
 

@@ -8,6 +8,7 @@
 //! | `state` | Empty | [`State`] |
 //! | `frameworks` | A framework's id | [`FrameworkRow`] |
 //! | `owners` | A user, a zero, and a framework's id | That id |
+//! | `names` | A framework's name, a zero, and its user | That user, and the id of their newest such framework |
 //! | `chunks` | The id of the first task | [`Chunk`] |
 //! | `hours` | An hour, a user, a zero, and a pool | [`HourRow`] |
 //! | `workers` | A time | That time, and the number of workers from then on |
@@ -24,7 +25,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tender_core::history::{Counts, FrameworkRecord, Hour, Period, Tally};
 use tender_protocol::messages::records::{CommandLine, TaskRecord};
-use tender_protocol::{Cost, FrameworkId, PoolPath, TaskId, TaskState, Time, User, Version, codec};
+use tender_protocol::{Cost, FrameworkId, Name, PoolPath, TaskId, TaskState, Time, User, Version, codec};
 
 const DAMAGED: &str = "it is damaged";
 
@@ -51,6 +52,8 @@ pub(crate) struct FrameworkRow {
     pub(crate) last_end: Option<Time>,
     pub(crate) command: Option<CommandLine>,
     pub(crate) cost: Cost,
+    /// How many of its processes are not in `cost`, as they were not measured or found no room for a record.
+    pub(crate) unmeasured: u64,
     /// The tasks whose records have been dropped, so that a repeat of one is still known for that.
     pub(crate) dropped: Vec<RangeInclusive<TaskId>>,
     pub(crate) chunk_bytes: u64,
@@ -152,6 +155,10 @@ pub(crate) fn owner_key(user: &User, id: FrameworkId) -> Vec<u8> {
     [user.as_str().as_bytes(), &[0], &id.0.to_be_bytes()].concat()
 }
 
+pub(crate) fn name_key(name: &Name, user: &str) -> Vec<u8> {
+    [name.as_str().as_bytes(), &[0], user.as_bytes()].concat()
+}
+
 pub(crate) fn hour_key(hour: Hour, user: &User, pool: &PoolPath) -> Vec<u8> {
     [&hour.0.to_be_bytes(), user.as_str().as_bytes(), &[0], pool.as_str().as_bytes()].concat()
 }
@@ -194,6 +201,7 @@ pub(crate) struct Tables<Table> {
     pub(crate) state: Table,
     pub(crate) frameworks: Table,
     pub(crate) owners: Table,
+    pub(crate) names: Table,
     pub(crate) chunks: Table,
     pub(crate) hours: Table,
     pub(crate) workers: Table,
@@ -227,6 +235,7 @@ impl<Table: Rows> Tables<Table> {
             state: table("state")?,
             frameworks: table("frameworks")?,
             owners: table("owners")?,
+            names: table("names")?,
             chunks: table("chunks")?,
             hours: table("hours")?,
             workers: table("workers")?,

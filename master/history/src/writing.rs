@@ -8,10 +8,10 @@ use redb::{Table, WriteTransaction};
 use serde::Serialize;
 use tender_core::history::{Batch, Counts, FrameworkRecord, FrameworkUpdate, Hour, Summary};
 use tender_protocol::messages::records::TaskRecord;
-use tender_protocol::{Amount, Cost, FrameworkId, PoolPath, TaskState, User, codec};
+use tender_protocol::{Cost, FrameworkId, PoolPath, TaskState, User, codec};
 
 use crate::tables::{
-    Charged, Chunk, FrameworkRow, HourRow, Raw, Rows, State, Tables, disk_bytes, encode, hour_key,
+    Charged, Chunk, FrameworkRow, HourRow, Raw, Rows, State, Tables, disk_bytes, encode, hour_key, name_key,
     number_key, owner_key,
 };
 
@@ -88,6 +88,7 @@ impl<'t> Writer<'t> {
             tasks.extend(update.tasks.iter().map(|task| Charged { pool: pool.clone(), task: task.clone() }));
             charges.added.entry(pool.clone()).or_default().merge(&update.unlisted);
             row.unlisted += update.unlisted.counts.all;
+            row.unmeasured += update.unlisted.counts.all;
         }
         tasks.retain(|new| !row.has_dropped(new.task.id));
         tasks.sort_by_cached_key(|new| new.task.id);
@@ -116,7 +117,9 @@ impl<'t> Writer<'t> {
                         merged.push(known);
                         continue;
                     }
-                    note_cost(&mut row.cost, known.task.cost, |sum, seconds| sum - seconds);
+                    row.cost.cpu_seconds =
+                        row.cost.cpu_seconds.map(|sum| sum - known.task.cost.cpu_seconds.unwrap_or_default());
+                    row.unmeasured -= u64::from(known.task.is_unmeasured());
                     charges.refunded.entry(known.pool).or_default().add(&known.task);
                 }
                 note_task(row, &new.task);
@@ -188,7 +191,11 @@ impl<'t> Writer<'t> {
         if row.charged == 0 {
             put(&mut self.tables.owners, &owner_key(user, row.id), &row.id)?;
         }
-        let charged = row.chunk_bytes + disk_bytes(codec::encoded_len(&row)) + disk_bytes(0);
+        let name = name_key(&row.record.name, user.as_str());
+        if self.newest(&name)? < Some(row.id) {
+            put(&mut self.tables.names, &name, &(user, row.id))?;
+        }
+        let charged = row.chunk_bytes + disk_bytes(codec::encoded_len(&row)) + 2 * disk_bytes(0);
         let bytes = self.state.bytes.entry(user.clone()).or_default();
         *bytes = *bytes + charged - std::mem::replace(&mut row.charged, charged);
         put(&mut self.tables.frameworks, &number_key(row.id.0), &row)
@@ -201,11 +208,19 @@ impl<'t> Writer<'t> {
         }
         let user = &row.record.user;
         self.tables.owners.remove(owner_key(user, row.id).as_slice())?;
+        let name = name_key(&row.record.name, user.as_str());
+        if self.newest(&name)? == Some(row.id) {
+            self.tables.names.remove(name.as_slice())?;
+        }
         self.tables.frameworks.remove(number_key(row.id.0).as_slice())?;
         if let Some(left @ 1..) = self.state.bytes.remove(user).map(|bytes| bytes - row.charged) {
             self.state.bytes.insert(user.clone(), left);
         }
         Ok(())
+    }
+
+    fn newest(&self, name_key: &[u8]) -> Result<Option<FrameworkId>> {
+        Ok(self.tables.names.row::<(User, FrameworkId)>(name_key)?.map(|(_, id)| id))
     }
 
     pub(crate) fn first_chunk(&self, id: FrameworkId) -> Result<Option<Chunk>> {
@@ -222,6 +237,7 @@ fn new_row(id: FrameworkId, record: FrameworkRecord) -> FrameworkRow {
         last_end: None,
         command: None,
         cost: Cost::default(),
+        unmeasured: 0,
         dropped: Vec::new(),
         chunk_bytes: 0,
         charged: 0,
@@ -242,14 +258,11 @@ fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {
     if row.command.is_none() && !task.id.is_driver() {
         row.command.clone_from(&task.command);
     }
-    note_cost(&mut row.cost, task.cost, |sum, seconds| sum + seconds);
-}
-
-fn note_cost(all: &mut Cost, one: Cost, combine: fn(Amount, Amount) -> Amount) {
-    if let Some(seconds) = one.cpu_seconds {
-        all.cpu_seconds = Some(combine(all.cpu_seconds.unwrap_or_default(), seconds));
+    row.unmeasured += u64::from(task.is_unmeasured());
+    if let Some(seconds) = task.cost.cpu_seconds {
+        row.cost.cpu_seconds = Some(row.cost.cpu_seconds.unwrap_or_default() + seconds);
     }
-    all.peak_mem = all.peak_mem.max(one.peak_mem);
+    row.cost.peak_mem = row.cost.peak_mem.max(task.cost.peak_mem);
 }
 
 fn spanning(ids: &RangeInclusive<FrameworkId>, id: FrameworkId) -> RangeInclusive<FrameworkId> {

@@ -49,6 +49,14 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
+    /// Whether the task had a process whose CPU time is not known.
+    pub fn is_unmeasured(&self) -> bool {
+        let had_process = !matches!(self.kind, TaskKind::Assigned(_))
+            && self.state != TaskState::NeverStarted
+            && !self.reason.as_ref().is_some_and(Reason::precedes_start);
+        had_process && self.cost.cpu_seconds.is_none()
+    }
+
     /// Checks a record that an agent has sent.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), Invalid> {

@@ -170,7 +170,8 @@ pub struct FrameworkDetail {
     /// The command of its first recorded task. Only its owner and operators are told.
     #[since(2, optional)]
     pub command: Option<CommandLine>,
-    /// The CPU time of its ended tasks together, and the highest peak of memory among them.
+    /// The CPU time of its ended tasks together, and the highest peak of memory among them. Neither is given if
+    /// any of them was not measured.
     #[since(2, optional)]
     pub cost: Cost,
 }

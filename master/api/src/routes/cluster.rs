@@ -69,6 +69,7 @@ async fn summary(caller: Caller) -> Result<Json<Summary>, Problem> {
 }
 
 async fn history_fault(caller: &Caller) -> Result<Option<String>, Problem> {
+    // The leader may be of a release that lacks the request.
     if caller.gateway.keeps_history() {
         query!(caller, Request::HistoryFault => HistoryFault)
     } else {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::usage::Consumption;
-use tender_protocol::{Reason, TaskKind, TaskState, Time};
+use tender_protocol::{TaskState, Time};
 
 const HOUR_MICROS: u64 = 3_600_000_000;
 
@@ -66,8 +66,7 @@ impl Tally {
         for (kind, amount) in task.resources.quantities().iter().filter(|_| length > 0) {
             *sum.held.entry(kind).or_default() += u128::from(amount.milli()) * length;
         }
-        let had_process = !matches!(task.kind, TaskKind::Assigned(_))
-            && !task.reason.as_ref().is_some_and(Reason::precedes_start);
+
         match task.cost.cpu_seconds {
             Some(seconds) => {
                 let all = u128::from(seconds.milli()) * 1000;
@@ -76,7 +75,7 @@ impl Tally {
                 sum.cpu_micros += used_by(part.end).unwrap_or(all) - used_by(part.start).unwrap_or(0);
                 sum.measured_micros += length.max(1);
             }
-            None if had_process => sum.unmeasured_micros += length.max(1),
+            None if task.is_unmeasured() => sum.unmeasured_micros += length.max(1),
             None => {}
         }
     }

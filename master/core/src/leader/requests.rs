@@ -85,7 +85,10 @@ impl Core {
     fn serve_request(&mut self, session: SessionId, request: Request) -> Result<Outcome, Refusal> {
         let view = &mut self.view();
         admission::check_rights(view, session, &request)?;
-        view.registry.check_version(&request)?;
+        // A question that only this leader answers needs nothing of the other masters.
+        if !matches!(request, Request::Tasks { .. } | Request::Frameworks { .. } | Request::HistoryFault) {
+            view.registry.check_version(&request)?;
+        }
         Ok(match request {
             Request::Agents { after } => Reply::Agents(query::list_agents(view, after)).into(),
             Request::Frameworks { after, ended_too, filter, .. } => {

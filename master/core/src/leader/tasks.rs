@@ -53,14 +53,17 @@ impl Core {
     /// Takes an end that an agent has kept, as no leader has confirmed it.
     pub(super) fn record_reported(&mut self, agent: AgentId, task: TaskRecord) -> Result<(), Refusal> {
         task.check()?;
-        let is_stray = self.tasks.get(task.id).is_some_and(|known| known.epoch.agent != agent);
+        let known = self.tasks.get(task.id);
+        // Agents know neither of gangs nor of demand.
+        let (gang, wanted) = known.map_or((None, None), |known| (known.gang, known.wanted));
+        let is_stray = known.is_some_and(|known| known.epoch.agent != agent);
         if is_stray
             || !self.registry.has_issued(task.id.framework)
             || self.registry.version() == Version::FIRST
         {
             self.confirm_records(agent, vec![task.id]);
         } else {
-            self.record_end(TaskRecord { agent, is_presumed: false, ..task });
+            self.record_end(TaskRecord { agent, gang, wanted, is_presumed: false, ..task });
         }
         Ok(())
     }

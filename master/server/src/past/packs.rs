@@ -13,7 +13,7 @@ use tender_net::Control;
 use tender_net::transfer::PIECE_BYTES;
 use tender_protocol::crypto::Hasher;
 use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
-use tender_protocol::{Blob, Refusal, TaskId, Version, codec};
+use tender_protocol::{Blob, Refusal, SandboxPath, TaskId, Version, codec};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
 
@@ -102,7 +102,8 @@ pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> 
         Target::File(_) | Target::Outputs => target.clone(),
     };
     let index = read_index(&mut pack).await?;
-    let Some(entry) = index.into_iter().find(|entry| entry.task == *task && entry.target == wanted) else {
+    let Some(entry) = index.into_iter().find(|entry| entry.task == *task && is_same(&entry.target, &wanted))
+    else {
         let why = match target {
             Target::File(path) => format!(
                 "the worker of {task} has been stopped, and {:?} was not among the task's results",
@@ -129,6 +130,15 @@ pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> 
         stream.send.write(&Piece::Data { offset: entry.length, bytes: Bytes::new() }).await?;
     }
     stream.send.write(&entry.failure.map_or(Piece::End, Piece::Failed)).await
+}
+
+/// Whether two targets name the same thing, as `out` and `./out` do.
+fn is_same(one: &Target, other: &Target) -> bool {
+    let within = |path: &SandboxPath| Path::new(".").join(path.as_str());
+    match (one, other) {
+        (Target::File(one), Target::File(other)) => within(one) == within(other),
+        _ => one == other,
+    }
 }
 
 async fn read_index(pack: &mut File) -> io::Result<Vec<Entry>> {

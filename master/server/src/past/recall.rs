@@ -37,8 +37,9 @@ pub(crate) async fn complete(
     rights: Rights,
 ) -> Answer {
     let mut reply = if needs_history(&request, &answer) {
-        let (own, rights) = (shared.clone(), rights.clone());
-        consult(shared, move |history| recall(history, &own, request, answer, &rights)).await?
+        let (own, rights, is_polled) = (shared.clone(), rights.clone(), is_polled(&answer));
+        let look = move |history: &Reader| recall(history, &own, request, answer, &rights);
+        if is_polled { glance(shared, look).await? } else { consult(shared, look).await? }
     } else {
         answer?
     };
@@ -63,12 +64,21 @@ pub(super) async fn consult<T: Send + 'static>(
     shared: &Shared,
     look: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
 ) -> Result<T, Refusal> {
-    let history = shared.history.clone();
-    let read = move || {
+    if shared.history.backlog() > 0 {
+        let history = shared.history.clone();
         // On a full disk what has been written is still worth reading, and the upkeep reports the failure.
-        let _ = history.flush();
-        look(&history.read()?)
-    };
+        let _ = blocking(move || history.flush()).await;
+    }
+    glance(shared, look).await
+}
+
+/// Like [`consult`], without what has yet to be written.
+async fn glance<T: Send + 'static>(
+    shared: &Shared,
+    look: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
+) -> Result<T, Refusal> {
+    let history = shared.history.clone();
+    let read = move || look(&history.read()?);
     let as_refusal =
         |error| Refusal::Invalid(format!("the leading master cannot use its history: {error:#}"));
     blocking(read).await.map_err(|error| error.downcast().unwrap_or_else(as_refusal))
@@ -84,6 +94,18 @@ fn needs_history(request: &Request, answer: &Answer) -> bool {
         (_, Ok(Reply::Task(detail))) => detail.task.state.is_terminal(),
         (_, Ok(Reply::FrameworkDetail(_) | Reply::HistoryFault(None))) => true,
         (_, Err(Refusal::NotFound(_) | Refusal::FrameworkEnded(_))) => true,
+        _ => false,
+    }
+}
+
+/// Whether clients ask this again and again, and the history adds only what can be a moment old.
+fn is_polled(answer: &Answer) -> bool {
+    match answer {
+        Ok(Reply::FrameworkDetail(detail)) => {
+            !detail.framework.are_counts_partial
+                && !matches!(detail.framework.state, FrameworkState::Ended(_))
+        }
+        Ok(Reply::HistoryFault(_)) => true,
         _ => false,
     }
 }
