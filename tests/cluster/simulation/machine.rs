@@ -134,15 +134,51 @@ impl Machine {
         if is_overdue || env.strikes("a machine reboots", 0.0005) {
             self.switch_off(env);
             // The journal is not synced, and opening it on another boot adds this record.
-            self.journal.truncate(self.journal.len().saturating_sub(env.rng.usize(..12)));
+            self.cut_journal(self.journal.len().saturating_sub(env.rng.usize(..12)), env);
             self.journal.push(Record::StateLost);
+        }
+        // The ends from before the cluster kept a history are offered again only on the next connection.
+        if env.is_calm
+            && env.is_mixed
+            && let Some((core, dialler)) = &self.agent
+            && core.state().tasks().next().is_none()
+            && core.state().unrecorded().next().is_some()
+            && env.chance(0.01)
+        {
+            dialler.break_off(env);
         }
         if env.strikes("a disk fails", 0.002) {
             self.faulty_until = env.later();
         }
     }
 
-    pub(super) fn switch_off(&mut self, env: &mut Env) {
+    /// Takes the machine away for good, with its disk.
+    pub(super) fn scrap(mut self, env: &mut Env) {
+        self.switch_off(env);
+        self.cut_journal(0, env);
+    }
+
+    fn cut_journal(&mut self, length: usize, env: &mut Env) {
+        let before = self.to_report();
+        self.journal.truncate(length);
+        env.truth.accounts.forgotten_by_agent(&before - &self.to_report());
+    }
+
+    /// The tasks whose ends the journal would have an agent offer to the history, now or later.
+    fn to_report(&self) -> BTreeSet<TaskId> {
+        let book = self.replay();
+        book.live().map(|task| task.held.id).chain(book.unrecorded().map(|end| end.id)).collect()
+    }
+
+    fn replay(&self) -> AgentState {
+        let mut book = AgentState::default();
+        for record in self.journal.iter().cloned() {
+            book.apply(record);
+        }
+        book
+    }
+
+    fn switch_off(&mut self, env: &mut Env) {
         self.crash(env);
         self.lose_keeper(env);
         for task in std::mem::take(&mut self.orphans) {
@@ -169,11 +205,14 @@ impl Machine {
     }
 
     fn start(&mut self, env: &mut Env) {
-        let mut book = AgentState::default();
-        for record in self.journal.iter().cloned() {
-            book.apply(record);
-        }
+        let mut book = self.replay();
         self.version = env.upgrade(self.version);
+        // Version 1 keeps no end for the history.
+        if self.version == Version::FIRST {
+            let ends = Vec::from_iter(book.unrecorded().map(|end| end.id));
+            env.truth.accounts.forgotten_by_agent(ends.iter().copied());
+            book.apply(Record::Recorded(ends));
+        }
         self.journal = book.snapshot().map(|record| through_codec(self.version, &record)).collect();
         self.starts += 1;
         let info = AgentInfo {
@@ -219,7 +258,14 @@ impl Machine {
             effects.truncate(done.saturating_sub(records.len()));
             records.truncate(done);
         }
-        self.journal.extend(records.iter().map(|record| through_codec(self.version, record)));
+        for record in records {
+            if let Record::Status(status) = &record
+                && status.state.is_terminal()
+            {
+                env.truth.accounts.noticed_by_agent(status);
+            }
+            self.journal.push(through_codec(self.version, &record));
+        }
         for effect in effects {
             self.carry_out(effect, env);
         }
@@ -240,6 +286,7 @@ impl Machine {
             Effect::Prepare(launch) => self.chores.push_back(Event::Prepared(launch.task, Ok(()))),
             Effect::Spawn(launch) => {
                 assert_eq!(self.agent.as_ref().unwrap().0.fault(), None, "{} is started", launch.task);
+                env.truth.accounts.started(launch.task, launch.limits.cpus);
                 self.keeper.spawn(&launch, env);
             }
             Effect::Erase(volume) => {
@@ -264,7 +311,8 @@ impl Machine {
 
     pub(super) fn unfinished(&self) -> Option<String> {
         let Some((core, _)) = &self.agent else { return Some(format!("{} is down", self.name)) };
-        let held: Vec<_> = core.state().tasks().map(|task| task.held.id).collect();
+        let unrecorded = core.state().unrecorded().map(|end| end.id);
+        let held: Vec<_> = core.state().tasks().map(|task| task.held.id).chain(unrecorded).collect();
         let is_clear = held.is_empty() && self.orphans.is_empty() && self.keeper.is_empty();
         (!is_clear).then(|| format!("{} holds {held:?}, with the orphans {:?}", self.name, self.orphans))
     }

@@ -7,12 +7,14 @@ use tender_core::state::{Command, Proposal, Registry, Token};
 use tender_core::{
     Core, Effect, Event, Keys, Provisioning, RequestAction, RequestId, SessionId, Timeouts, Waiter,
 };
+use tender_history::{History, Retention};
 use tender_policy::{Modules, Policy};
 use tender_protocol::messages::PeerKind;
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Refusal, Term, Time, Version};
+use tender_protocol::messages::views::{Ending, FrameworkState};
+use tender_protocol::{FrameworkId, Refusal, TaskId, Term, Time, Version};
 
 use super::machine::RESOURCES;
 use super::network::{self, Down, Up, token_of};
@@ -23,9 +25,12 @@ use super::{AGENT_TIMEOUT, Env};
 const PREEMPTING: &str = "preempt_grace = '200ms'\n[pools.p0]\nmin = '75%'\npreempt_after = '200ms'";
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(6);
+/// How many batches share a write of the history. A repeat can come in the same write as its first, or in a later one.
+const BATCHES_PER_WRITE: u64 = 32;
 
 pub(super) struct Masters {
     agreed: Registry,
+    history: History,
     /// That of each master's release.
     versions: [Version; 3],
     policy: &'static str,
@@ -42,6 +47,8 @@ struct Leader {
     term: Term,
     /// Which of the masters it is.
     seat: usize,
+    /// Whether it has been told of a version that keeps a history.
+    is_recording: bool,
     /// Whether it has heard that every master has the newest version.
     is_raising: bool,
     elected: Time,
@@ -50,6 +57,8 @@ struct Leader {
     /// As far as it has been told that they are stored.
     kept: Kept,
     schedulers: BTreeMap<SessionId, FrameworkId>,
+    /// The live tasks that each agent has listed which is yet to be accepted.
+    reports: BTreeMap<SessionId, Vec<TaskId>>,
 }
 
 impl Masters {
@@ -69,6 +78,7 @@ impl Masters {
         let versions = [(); 3].map(|()| env.upgrade(Version::FIRST));
         Masters {
             agreed,
+            history: History::in_memory(Retention::ALL).unwrap(),
             versions,
             policy,
             leaders: Vec::new(),
@@ -127,12 +137,12 @@ impl Masters {
 
     fn agree(&mut self, env: &mut Env) {
         if let Some(proposal) = self.in_limbo.pop_if(|_| env.chance(0.2)).filter(|_| env.rng.bool()) {
-            enact(&mut self.agreed, proposal, env);
+            enact(&mut self.agreed, &self.history, proposal, env);
         }
         for leader in &mut self.leaders {
             if !leader.proposed.is_empty()
                 && env.rng.bool()
-                && enact(&mut self.agreed, leader.proposal(), env)
+                && enact(&mut self.agreed, &self.history, leader.proposal(), env)
             {
                 leader.stored.extend(leader.proposed.drain(..));
             }
@@ -160,12 +170,14 @@ impl Masters {
                 core,
                 term,
                 seat,
+                is_recording: version > Version::FIRST,
                 is_raising: false,
                 elected: env.now,
                 proposed: Vec::new(),
                 stored: VecDeque::new(),
                 kept: env.truth.kept.clone(),
                 schedulers: BTreeMap::new(),
+                reports: BTreeMap::new(),
             });
             env.network.leaders.push((term, self.versions[seat]));
         }
@@ -176,17 +188,36 @@ impl Masters {
     }
 
     pub(super) fn unfinished(&self, env: &Env) -> Option<String> {
-        match self.leaders.as_slice() {
-            [leader] if leader.term == self.agreed.term => leader.core.audit_at_rest().err(),
+        let of_leaders = match self.leaders.as_slice() {
+            [leader] if leader.term == self.agreed.term => leader.unfinished(),
             _ => Some(format!("the leaders are {:?}", env.network.leaders)),
+        };
+        let unrecorded = self.agreed.frameworks.iter().find(|(_, framework)| !framework.is_recorded);
+        of_leaders.or_else(|| unrecorded.map(|(id, _)| format!("the end of {id} is not recorded")))
+    }
+
+    pub(super) fn check_history(&self, env: &mut Env) {
+        self.history.flush().unwrap();
+        let history = self.history.read().unwrap();
+        for (&id, framework) in &self.agreed.frameworks {
+            let recorded = history.complete_detail(id, None).unwrap().map(|detail| detail.framework.state);
+            assert_eq!(recorded, framework.ending.map(FrameworkState::Ended), "{id} is recorded wrongly");
+        }
+        for _ in 0..env.truth.accounts.check(&history, self.agreed.term) {
+            env.truth.note("a task cannot be known");
         }
     }
 }
 
-fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
+fn enact(agreed: &mut Registry, history: &History, proposal: Proposal, env: &mut Env) -> bool {
     let logged = network::through_codec(agreed.version().max(proposal.version()), &proposal);
     assert_eq!(logged, proposal, "the leader would apply another command than its followers");
-    let counts = agreed.enact(logged, |_, _| {});
+    let counts = agreed.enact(logged, |number, batch| {
+        history.enqueue(number, batch);
+        if number.is_multiple_of(BATCHES_PER_WRITE) {
+            history.flush().unwrap();
+        }
+    });
     for command in proposal.commands.iter().filter(|_| counts) {
         trace!(env, "stored {command:?}");
         env.truth.stored(command, env.now);
@@ -197,6 +228,11 @@ fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
 impl Leader {
     fn is_deposed(&self, env: &Env) -> bool {
         self.term < env.truth.term
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        let unstored = self.proposed.first().or(self.stored.front());
+        self.core.audit_at_rest().err().or_else(|| unstored.map(|(command, _)| format!("{command:?} is being stored")))
     }
 
     fn proposal(&self) -> Proposal {
@@ -216,6 +252,7 @@ impl Leader {
         }
         while let Some((command, waiter)) = self.stored.pop_front_if(|_| env.chance(0.8)) {
             self.kept.follow(&command);
+            self.is_recording |= matches!(command, Command::RaiseVersion(_));
             self.handle(Event::Stored(command, waiter), env);
         }
         for (_, order, outcome) in
@@ -231,20 +268,53 @@ impl Leader {
 
     fn handle(&mut self, event: Event, env: &mut Env) {
         trace!(env, "{:?} < {event:?}", self.term);
+        if let Event::FromAgent(session, message) = &event {
+            self.note_heard(*session, message, env);
+        }
         self.core.handle(event, env.now);
         self.advance(env);
+    }
+
+    fn note_heard(&mut self, session: SessionId, message: &ToMaster, env: &mut Env) {
+        match message {
+            ToMaster::Holds(task) if !task.state.is_terminal() => self.reports.entry(session).or_default().push(task.id),
+            ToMaster::Status(status) if status.state.is_terminal() => env.truth.accounts.noticed_in(status.task, self.term),
+            _ => {}
+        }
+    }
+
+    fn note_said(&mut self, session: SessionId, message: &ToAgent, env: &mut Env) {
+        let accounts = &mut env.truth.accounts;
+        match message {
+            ToAgent::Launch { task, .. } => {
+                accounts.launched_in(task.id, self.term);
+                if self.is_recording {
+                    accounts.known_in(task.id, self.term);
+                }
+            }
+            ToAgent::Registered(_) if self.is_recording => {
+                for task in self.reports.remove(&session).unwrap_or_default() {
+                    accounts.known_in(task, self.term);
+                }
+            }
+            ToAgent::Recorded(tasks) if !self.is_recording => accounts.forgotten_by_agent(tasks.iter().copied()),
+            _ => {}
+        }
     }
 
     fn advance(&mut self, env: &mut Env) {
         self.core.advance(env.now);
         self.core.audit().unwrap();
         let is_deposed = self.is_deposed(env);
-        for effect in self.core.take_effects() {
+        for effect in Vec::from_iter(self.core.take_effects()) {
             trace!(env, "{:?} > {effect:?}", self.term);
             match effect {
                 Effect::Archive(_) => unreachable!("the simulated workers have no output to keep"),
                 Effect::Welcome(session, term) => network::send_down(env, session, Down::Welcome(term)),
-                Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
+                Effect::ToAgent(session, message) => {
+                    self.note_said(session, &message, env);
+                    network::send_down(env, session, Down::Agent(message));
+                }
                 Effect::Notice(session, notice) => {
                     match &notice {
                         Notice::Subscribed(instance, _) => {

@@ -5,6 +5,8 @@
 //!
 //! In half of the runs, masters, agents, keepers and schedulers begin with version 1 and are upgraded one by one, and
 //! some work needs a later one. All that is sent or stored goes through the codec, in the version that is in force.
+//!
+//! The log's batches go into a real history, which `accounts` compares with what ran.
 
 /// Prints only in a replay.
 macro_rules! trace {
@@ -15,6 +17,7 @@ macro_rules! trace {
     };
 }
 
+mod accounts;
 mod client;
 mod drivers;
 mod job;
@@ -48,6 +51,8 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(3);
 const STORM: Duration = Duration::from_secs(30);
 /// Long enough for every timeout to pass, and all the work to be done after that.
 const TIME_TO_CONVERGE: Duration = Duration::from_secs(300);
+/// How long the cluster must stay at rest, which is longer than an end waits for its batch.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(1);
 
 /// What all the parts share.
 struct Env {
@@ -91,7 +96,12 @@ impl Env {
 
     /// A task's process, or its work in an executor, has ended.
     fn stopped(&mut self, task: TaskId, has_succeeded: bool) {
-        if task.is_driver() { self.drivers.end(task) } else { self.truth.stopped(task, has_succeeded) }
+        if task.is_driver() {
+            self.drivers.end(task);
+            self.truth.accounts.stopped(task, has_succeeded);
+        } else {
+            self.truth.stopped(task, has_succeeded);
+        }
     }
 
     /// Mostly soon, and sometimes after the agent timeout.
@@ -142,6 +152,7 @@ impl World {
     fn step(&mut self) {
         let env = &mut self.env;
         env.now = env.now + Duration::from_millis(env.rng.u64(1..80));
+        env.truth.accounts.now = env.now;
         self.masters.step(env);
         for machine in &mut self.machines {
             machine.step(env);
@@ -161,10 +172,17 @@ impl World {
         }
         self.env.is_calm = true;
         trace!(self.env, "CALM");
-        while let Some(what) = self.unfinished() {
-            assert!(self.env.now < Time(0) + TIME_TO_CONVERGE, "no convergence: {what}");
+        let mut last_busy = self.env.now;
+        loop {
+            if let Some(what) = self.unfinished() {
+                assert!(self.env.now < Time(0) + TIME_TO_CONVERGE, "no convergence: {what}");
+                last_busy = self.env.now;
+            } else if last_busy + TIME_TO_SETTLE <= self.env.now {
+                break;
+            }
             self.step();
         }
+        self.masters.check_history(&mut self.env);
         self.env.truth.counts
     }
 
@@ -207,7 +225,8 @@ fn every_promise_holds_through_faults_and_the_cluster_converges() {
         ["preempted for room", "drained", "a gang starts", "a kill is promised", "a volume is used"];
     let of_controllers =
         ["a driver takes over", "a worker joins", "a worker is stopped", "refused for a fault"];
-    for outcome in [&of_faults[..], &of_upgrades, &of_sharing, &of_controllers].concat() {
+    let of_history = ["an end is recorded again", "an end is presumed"];
+    for outcome in [&of_faults[..], &of_upgrades, &of_sharing, &of_controllers, &of_history].concat() {
         assert!(totals.contains_key(outcome), "the faults never led to this: {outcome}");
     }
 }

@@ -60,8 +60,8 @@ impl Provider {
     }
 
     fn remove(&mut self, name: &Name, env: &mut Env) {
-        if let Some(mut worker) = self.workers.remove(name) {
-            worker.switch_off(env);
+        if let Some(worker) = self.workers.remove(name) {
+            worker.scrap(env);
         }
     }
 

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tender_core::history::Batch;
 use tender_core::state::Command;
 use tender_protocol::messages::scheduler::{Instance, Offer};
 use tender_protocol::{
     AgentEpoch, AgentId, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskState, Term, Time,
 };
 
+use super::accounts::Accounts;
 use super::machine::CPUS;
 use super::operator::RESERVED_CPUS;
 
@@ -32,6 +34,9 @@ pub(super) struct Truth {
     pub(super) entitled: BTreeSet<FrameworkId>,
     /// Those of which a scheduler has been told that it may not know all their tasks.
     pub(super) warned: BTreeSet<FrameworkId>,
+    pub(super) accounts: Accounts,
+    /// The tasks that have been in a batch of the log.
+    recorded: BTreeSet<TaskId>,
     pub(super) counts: BTreeMap<String, u64>,
 }
 
@@ -149,7 +154,20 @@ impl Truth {
             }
             Command::Drain(agent, Some(_)) => _ = self.ever_drained.insert(agent),
             Command::RaiseVersion(_) => self.note("raised"),
+            Command::StartDriver { task, at, .. } => self.accounts.asked(task, at),
+            Command::Record(ref batch) => self.note_batch(batch),
             _ => {}
+        }
+    }
+
+    fn note_batch(&mut self, batch: &Batch) {
+        for end in batch.frameworks.iter().flat_map(|update| &update.tasks) {
+            if !self.recorded.insert(end.id) {
+                self.note("an end is recorded again");
+            }
+            if end.is_presumed {
+                self.note("an end is presumed");
+            }
         }
     }
 
@@ -168,6 +186,7 @@ impl Truth {
         };
         let earlier = self.tasks.insert(task, life);
         assert!(earlier.is_none(), "two launches got the id {task}");
+        self.accounts.asked(task, self.accounts.now);
     }
 
     pub(super) fn form_gang(&mut self, members: &[TaskId]) {
@@ -182,6 +201,9 @@ impl Truth {
         assert!(!life.is_said_never_to_start, "{task} starts, after it was said never to have");
         assert_eq!(life.executor, executor, "{task} runs in the wrong place");
         life.has_started = true;
+        if executor.is_some() {
+            self.accounts.started(task, Amount::ZERO);
+        }
         if life.gang.first() == Some(&task) {
             self.note("a gang starts");
         }
@@ -189,8 +211,10 @@ impl Truth {
 
     pub(super) fn stopped(&mut self, task: TaskId, has_succeeded: bool) {
         self.tasks.get_mut(&task).unwrap().outcome = Some(has_succeeded);
-        for inside in self.tasks.values_mut().filter(|life| life.has_started && life.executor == Some(task)) {
+        self.accounts.stopped(task, has_succeeded);
+        for (&id, inside) in self.tasks.iter_mut().filter(|(_, life)| life.has_started && life.executor == Some(task)) {
             inside.outcome.get_or_insert(false);
+            self.accounts.stopped(id, false);
         }
     }
 
