@@ -2,7 +2,9 @@
 
 mod absences;
 mod agents;
+mod archives;
 mod autoscale;
+mod cloud;
 mod drivers;
 mod failover;
 mod faults;
@@ -14,15 +16,19 @@ mod names;
 mod policy;
 mod random;
 mod readers;
+mod recording;
 mod reservations;
 mod rights;
+mod samples;
 mod versions;
 mod watchers;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::request::{Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{
     Accept, Call, Claim, FrameworkInfo, Instance, Notice, Offer, Subscription,
@@ -35,6 +41,7 @@ use tender_protocol::{
 };
 
 use super::*;
+use crate::history::Batch;
 use crate::state::Token;
 use crate::{LeaderRequest, RequestAction, RequestId};
 
@@ -132,6 +139,28 @@ fn status(task: TaskId, state: TaskState, sequence: u32) -> ToMaster {
     })
 }
 
+/// An end as its agent keeps it.
+fn kept_end(id: TaskId) -> TaskRecord {
+    TaskRecord {
+        id,
+        name: None,
+        kind: TaskKind::Command,
+        agent: AgentId(1),
+        agent_name: None,
+        command: None,
+        resources: of("cpus:1"),
+        gang: None,
+        wanted: None,
+        launched: Time(0),
+        started: None,
+        ended: Time(0),
+        state: TaskState::Finished,
+        reason: None,
+        cost: Default::default(),
+        is_presumed: false,
+    }
+}
+
 fn accept(offer: &Offer, tasks: Vec<TaskSpec>) -> Accept {
     Accept {
         agent: offer.epoch.agent,
@@ -175,7 +204,11 @@ struct Harness {
     effects: Vec<Effect>,
     uncommitted: VecDeque<(Command, Waiter)>,
     store_is_slow: bool,
+    /// Whether batches are left out of the log.
+    disk_is_full: bool,
     committed: usize,
+    /// The batches that have been committed.
+    batches: Vec<Arc<Batch>>,
 }
 
 impl Harness {
@@ -206,7 +239,9 @@ impl Harness {
             effects: Vec::new(),
             uncommitted: VecDeque::new(),
             store_is_slow: false,
+            disk_is_full: false,
             committed: 0,
+            batches: Vec::new(),
         }
     }
 
@@ -248,15 +283,25 @@ impl Harness {
         }
     }
 
-    /// Commits the oldest command, and unless the store is slow all others.
+    /// Commits the oldest command with the batches that share its write, and unless the store is slow all others.
     fn commit(&mut self) {
-        if let Some((command, waiter)) = self.uncommitted.pop_front() {
-            self.committed += 1;
-            self.handle(Event::Stored(command, waiter));
-            let mut reindexed = self.core.registry.clone();
-            reindexed.reindex();
-            assert_eq!(reindexed, self.core.registry, "a snapshot would come back changed");
+        while let Some((command, waiter)) = self.uncommitted.pop_front() {
+            let Command::Record(batch) = &command else { return self.store(command, waiter) };
+            if self.disk_is_full {
+                self.handle(Event::NotRecorded("the disk is full".into()));
+            } else {
+                self.batches.push(batch.clone());
+                self.store(command, waiter);
+            }
         }
+    }
+
+    fn store(&mut self, command: Command, waiter: Waiter) {
+        self.committed += 1;
+        self.handle(Event::Stored(command, waiter));
+        let mut reindexed = self.core.registry.clone();
+        reindexed.reindex();
+        assert_eq!(reindexed, self.core.registry, "a snapshot would come back changed");
     }
 
     fn connect(&mut self, token: &str, kind: PeerKind) -> SessionId {

@@ -29,7 +29,7 @@ impl World {
         let (rng, harness) = (&mut self.rng, &mut self.harness);
         let epoch = AgentEpoch { agent: AgentId(rng.u64(..5)), number: rng.u32(1..3) };
         let (state, sequence) = (rng.choice(STATES)?, rng.u32(..4));
-        match rng.u8(..60) {
+        match rng.u8(..63) {
             0..4 => self.register(),
             4..8 => {
                 let resumed = recent(rng, &self.schedulers)
@@ -51,6 +51,14 @@ impl World {
                 let (agent, task) = recent(rng, &self.launched)?;
                 let sender = if rng.u8(..4) == 0 { recent(rng, &self.agents)? } else { agent };
                 harness.tell(sender, status(task, state, sequence));
+            }
+            60 => harness.disk_is_full = rng.bool(),
+            61 => harness.handle(Event::Sample),
+            62 => {
+                let (_, task) = recent(rng, &self.launched)?;
+                let [launched, ended] = [(); 2].map(|()| Time(rng.u64(..) >> rng.u8(..64)));
+                let end = TaskRecord { launched, started: Some(ended), ended, state, ..kept_end(task) };
+                harness.tell(recent(rng, &self.agents)?, ToMaster::Unrecorded(end.into()));
             }
             roll => {
                 let scheduler = recent(rng, &self.schedulers)?;

@@ -7,7 +7,7 @@ use tender_protocol::messages::views::{FrameworkView, Page, TaskView};
 use super::*;
 
 impl Harness {
-    fn read(&mut self, request: Request) -> Reply {
+    pub(super) fn read(&mut self, request: Request) -> Reply {
         let viewer = self.connect("viewer", PeerKind::Client);
         let Ok(RequestAction::Reply(reply)) = self.request(viewer, request) else { panic!() };
         reply

@@ -32,6 +32,8 @@ fn each_request_is_for_its_own_kinds_of_token() {
     for (request, expected) in [
         (Request::Agents { after: None }, readers),
         (Request::Inspect(task), readers),
+        (Request::Usage(Default::default()), readers),
+        (Request::HistoryFault, readers),
         (Request::KillTask(task), owners),
         (Request::KillFramework(task.framework), owners),
         (Request::Read { agent: AgentId(1), read }, owners),
