@@ -1,6 +1,8 @@
 //! The bytes of every variant of every message. `golden/wire-N.txt` has the lines that are new in version N, and never
 //! changes once that version has been released.
 
+mod past;
+
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -69,12 +71,12 @@ fn process() -> Process {
             stop_delay: 2 * WHILE,
             plain_check: None,
         },
-        results: Vec::new(),
+        results: vec![of("r")],
     }
 }
 
 fn usage() -> Usage {
-    Usage { cpus: Some(of("0.5")), mem: None, cpu_seconds: None }
+    Usage { cpus: Some(of("0.5")), mem: None, cpu_seconds: Some(of("2")) }
 }
 
 fn spec() -> TaskSpec {
@@ -96,7 +98,7 @@ fn status() -> Status {
         reason: Some(Reason::Exited(-1)),
         at: AT,
         data: DATA,
-        cost: Default::default(),
+        cost: past::cost(),
     }
 }
 
@@ -254,11 +256,12 @@ impl Samples {
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, epoch: EPOCH, note: DATA, unreserved: Some(cpus(1).into()),
-                eviction: Some(Reason::Drained.into()), command: None }),
+                eviction: Some(Reason::Drained.into()), command: past::command(),
+            }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, state_lost: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
-            ToMaster::Fault(Some("f".into())),
+            ToMaster::Fault(Some("f".into())), ToMaster::Unrecorded(past::record().into()),
         ]);
         self.variants("ToAgent", vec![
             ToAgent::Registered(EPOCH),
@@ -266,7 +269,7 @@ impl Samples {
             ToAgent::Kill(TASK, Some(Reason::Drained)),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
-            ToAgent::Erase(VOLUME), ToAgent::SetGrace(TASK, WHILE),
+            ToAgent::Erase(VOLUME), ToAgent::SetGrace(TASK, WHILE), ToAgent::Recorded(vec![TASK]),
         ]);
         self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
         self.variants("FromExecutor", vec![
@@ -337,7 +340,7 @@ impl Samples {
     fn requests(&mut self) {
         let (framework, log) = (TASK.framework, Target::Log(Output::Stderr, Follow::Closely));
         self.variants("Follow", vec![Follow::No, Follow::Yes, Follow::Closely]);
-        self.variants("Target", vec![log.clone(), Target::File(of("f")), Target::Tail(Output::Stdout, Follow::No)]);
+        self.variants("Target", vec![log.clone(), Target::File(of("f")), Target::Tail(Output::Stdout, Follow::No), Target::Outputs]);
         self.variants("Piece", vec![
             Piece::Data { offset: 1, bytes: DATA }, Piece::End, Piece::Failed(Refusal::Superseded),
         ]);
@@ -347,10 +350,11 @@ impl Samples {
         ]);
         let filter = TaskFilter {
             ended_too: false, framework: Some(framework), agent: Some(AGENT), state: Some(TaskState::Failed),
-            name: Some(of("n")), is_reversed: true, is_recent_only: false, since: None, user: None };
+            name: Some(of("n")), is_reversed: true, is_recent_only: true, since: None, user: None,
+        };
         let lookup = Lookup { login: Some(of("l")), is_for_listing: true };
         self.variants("Request", vec![
-            Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true, filter: Default::default(), is_recent_only: false },
+            Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true, filter: Default::default(), is_recent_only: true },
             Request::Tasks { after: Some(TASK), filter },
             Request::Tokens { after: None }, Request::FindFramework(of("f"), lookup.clone()), Request::Inspect(TASK),
             Request::Why(framework), Request::KillTask(TASK), Request::KillFramework(framework),
@@ -367,7 +371,7 @@ impl Samples {
             Request::FindService(of("f"), lookup), Request::Totals, Request::History(Span::Hour, AT),
             Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
             Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())), Request::Amend(of("f"), WHILE),
-            Request::ResumeOutput(2),
+            Request::ResumeOutput(2), Request::Usage(past::usage_query()), Request::HistoryFault,
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -400,7 +404,9 @@ impl Samples {
         let framework = FrameworkView {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
-            is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6), are_counts_partial: false, ended: None, unlisted: 0 };
+            is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6),
+            are_counts_partial: true, ended: Some(AT + WHILE), unlisted: 7,
+        };
         let pool = PoolView {
             path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),
             min: cpus(7), max: vec![(Kind::Mem, of("8"))], fair_share: cpus(9), is_order_overridden: true,
@@ -413,7 +419,9 @@ impl Samples {
             note: DATA,
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
             agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
-            launched: AT, usage: usage(), health: Some(Health::Healthy), user: None, command: None, gang: None, wanted: None, ended: None, cost: Default::default() };
+            launched: AT, usage: usage(), health: Some(Health::Healthy), user: Some(of("u")), command: past::command(),
+            gang: Some(TASK), wanted: Some(AT), ended: Some(AT + WHILE), cost: past::cost(),
+        };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
         let driver_runs = vec![DriverRun { task: TASK, epoch: EPOCH, end: Some(Reason::Signalled(9)), output_from: Some(2) }];
@@ -469,10 +477,11 @@ impl Samples {
             Reply::Reservations(Page { rows: vec![reservation], next: None }),
             Reply::Volumes(Page { rows: vec![(volume.clone(), Some(TASK))], next: Some(VOLUME) }), Reply::Volume(Some(volume)),
             Reply::Missing(vec![BLOB]), Reply::Submitted(Receipt::new(TASK.framework, Submitted::Changed, 2)),
-            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2, command: None, cost: Default::default() })),
+            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2, command: past::command(), cost: past::cost() })),
             Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }), Reply::Totals(totals),
             Reply::History(vec![sample]), Reply::Events(history::Events { follow_gap: true, events, next: EVENT }),
-            Reply::Link(Secret("s".into())), Reply::Autoscale(Box::new(autoscale)),
+            Reply::Link(Secret("s".into())), Reply::Autoscale(Box::new(autoscale)), Reply::Usage(past::usage_report()),
+            Reply::HistoryFault(Some("why".into())),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));
@@ -487,6 +496,7 @@ fn samples(version: Version) -> Vec<Sample> {
     samples.schedulers();
     samples.requests();
     samples.replies();
+    samples.past();
     samples.all
 }
 

@@ -101,7 +101,8 @@ impl Accounts {
             assert_eq!(run.check(record), Ok(()), "{record:?} is untrue of {run:?}");
         }
         let has_run = |(_, run): &(&TaskId, &Run)| run.started.is_some();
-        let missing = Vec::from_iter(self.runs.iter().filter(has_run).filter(|(task, _)| !records.contains_key(task)));
+        let missing =
+            Vec::from_iter(self.runs.iter().filter(has_run).filter(|(task, _)| !records.contains_key(task)));
         for (task, run) in &missing {
             let is_unknowable = run.is_forgotten_by_agent && run.known_in != Some(term);
             assert!(is_unknowable, "{task} ran, and is not in the history: {run:?}");

@@ -232,7 +232,10 @@ impl Leader {
 
     fn unfinished(&self) -> Option<String> {
         let unstored = self.proposed.first().or(self.stored.front());
-        self.core.audit_at_rest().err().or_else(|| unstored.map(|(command, _)| format!("{command:?} is being stored")))
+        self.core
+            .audit_at_rest()
+            .err()
+            .or_else(|| unstored.map(|(command, _)| format!("{command:?} is being stored")))
     }
 
     fn proposal(&self) -> Proposal {
@@ -277,8 +280,12 @@ impl Leader {
 
     fn note_heard(&mut self, session: SessionId, message: &ToMaster, env: &mut Env) {
         match message {
-            ToMaster::Holds(task) if !task.state.is_terminal() => self.reports.entry(session).or_default().push(task.id),
-            ToMaster::Status(status) if status.state.is_terminal() => env.truth.accounts.noticed_in(status.task, self.term),
+            ToMaster::Holds(task) if !task.state.is_terminal() => {
+                self.reports.entry(session).or_default().push(task.id)
+            }
+            ToMaster::Status(status) if status.state.is_terminal() => {
+                env.truth.accounts.noticed_in(status.task, self.term)
+            }
             _ => {}
         }
     }
@@ -297,7 +304,9 @@ impl Leader {
                     accounts.known_in(task, self.term);
                 }
             }
-            ToAgent::Recorded(tasks) if !self.is_recording => accounts.forgotten_by_agent(tasks.iter().copied()),
+            ToAgent::Recorded(tasks) if !self.is_recording => {
+                accounts.forgotten_by_agent(tasks.iter().copied())
+            }
             _ => {}
         }
     }

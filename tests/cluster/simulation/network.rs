@@ -135,7 +135,12 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
     let may_repeat = matches!(
         message,
         Down::Notice(Notice::Status { .. })
-            | Down::Agent(ToAgent::Launch { .. } | ToAgent::Kill(..) | ToAgent::Acknowledge { .. } | ToAgent::Recorded(_))
+            | Down::Agent(
+                ToAgent::Launch { .. }
+                    | ToAgent::Kill(..)
+                    | ToAgent::Acknowledge { .. }
+                    | ToAgent::Recorded(_)
+            )
     );
     let is_doubled = may_repeat && env.strikes("duplicate", 0.02);
     let Some(wire) = env.network.wires.get_mut(&session) else { return };
@@ -190,7 +195,9 @@ impl Dialler {
         let session = self.session.filter(|_| self.is_welcome);
         let Some(wire) = session.and_then(|session| env.network.wires.get_mut(&session)) else { return };
         let message = match message {
-            Up::Agent(ToMaster::Fault(_) | ToMaster::Unrecorded(_)) if wire.version == Version::FIRST => return,
+            Up::Agent(ToMaster::Fault(_) | ToMaster::Unrecorded(_)) if wire.version == Version::FIRST => {
+                return;
+            }
             Up::Agent(message) => Up::Agent(through_codec(wire.version, &message)),
             Up::Call(call) => Up::Call(through_codec(wire.version, &call)),
             Up::Request(request) => Up::Request(through_codec(wire.version, &request)),

@@ -212,7 +212,9 @@ impl Truth {
     pub(super) fn stopped(&mut self, task: TaskId, has_succeeded: bool) {
         self.tasks.get_mut(&task).unwrap().outcome = Some(has_succeeded);
         self.accounts.stopped(task, has_succeeded);
-        for (&id, inside) in self.tasks.iter_mut().filter(|(_, life)| life.has_started && life.executor == Some(task)) {
+        for (&id, inside) in
+            self.tasks.iter_mut().filter(|(_, life)| life.has_started && life.executor == Some(task))
+        {
             inside.outcome.get_or_insert(false);
             self.accounts.stopped(id, false);
         }

@@ -5,19 +5,23 @@ mod formats;
 
 use std::time::Duration;
 
+use tender_core::history::{FrameworkEnd, FrameworkRecord, FrameworkUpdate, Summary};
 use tender_core::state::{
-    Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, SubmittedFramework, Token, Worker,
-    WorkerChange,
+    Archive, Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, SubmittedFramework, Token,
+    Worker, WorkerChange,
 };
 use tender_protocol::compat::Alias;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
+use tender_protocol::messages::history::{Sample, Totals};
+use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::submission::Driver;
-use tender_protocol::messages::views::Ending;
+use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{
-    AgentEpoch, AgentId, Blob, FrameworkId, Priority, Process, Reason, TaskId, Term, Time, TokenId, VolumeId,
+    AgentEpoch, AgentId, Blob, Cost, FrameworkId, Priority, Process, Reason, TaskId, TaskKind, TaskState,
+    Term, Time, TokenId, VolumeId,
 };
 
 use super::*;
@@ -164,6 +168,56 @@ fn every_command() -> Vec<Command> {
     ]
 }
 
+/// It has one of everything, and the end of the first framework.
+fn full_batch() -> Arc<Batch> {
+    let id = TaskId { framework: FrameworkId(1), incarnation: 1, number: 3 };
+    let task = TaskRecord {
+        id,
+        name: "t".parse().ok(),
+        kind: TaskKind::Executor,
+        agent: AgentId(1),
+        agent_name: "a".parse().ok(),
+        command: vec!["c".to_owned()].try_into().ok(),
+        resources: "cpus:2".parse().unwrap(),
+        gang: Some(id),
+        wanted: Some(Time(6)),
+        launched: Time(7),
+        started: Some(Time(8)),
+        ended: Time(10),
+        state: TaskState::Lost,
+        reason: Some(Reason::AgentLost),
+        cost: Cost { cpu_seconds: "0.5".parse().ok(), peak_mem: "64".parse().ok() },
+        is_presumed: true,
+    };
+    let epoch = AgentEpoch { agent: AgentId(1), number: 2 };
+    let driver_runs = vec![DriverRun { task: id, epoch, end: Some(Reason::Exited(1)), output_from: Some(7) }];
+    let framework = FrameworkRecord {
+        name: "f".parse().unwrap(),
+        user: "u".parse().unwrap(),
+        pool: "p".parse().unwrap(),
+        priority: Priority::High,
+        submitted: Time(6),
+        is_detached: true,
+        is_service: false,
+        predates_history: true,
+        end: Some(FrameworkEnd { ending: Ending::Killed, at: Some(Time(11)), driver_runs, revision: 2 }),
+    };
+    let mut unlisted = Summary::default();
+    unlisted.add(&task);
+    let used = task.resources.quantities().clone();
+    let totals = Totals { total: used.clone(), used: used.clone(), running: 1 };
+    Arc::new(Batch {
+        samples: vec![Sample { at: Time(9), totals, pools: vec![(framework.pool.clone(), used)] }],
+        frameworks: vec![FrameworkUpdate {
+            id: id.framework,
+            framework: Some(framework),
+            tasks: vec![task],
+            unlisted,
+        }],
+        workers: vec![(Time(9), 1)],
+    })
+}
+
 /// Every command that a cluster of this version can have in its log.
 fn commands_up_to(version: Version) -> Vec<Command> {
     let task = |number| TaskId { framework: FrameworkId(2), incarnation: 1, number };
@@ -181,6 +235,11 @@ fn commands_up_to(version: Version) -> Vec<Command> {
         Command::ForgetKill(AgentId(1), task(1)),
         Command::ResumeOutput(TaskId::of_driver(FrameworkId(3), 2), 7),
         Command::Tick(Time(10)),
+        Command::Record(full_batch()),
+        Command::KeepOutput(
+            AgentId(2),
+            Archive { until: Time(99), packs: [("u".parse().unwrap(), KEPT)].into() },
+        ),
     ];
     let of_version_2 = Vec::from_iter(of_version_2.into_iter().chain(sealed));
     every_command().into_iter().chain(of_version_2.into_iter().filter(|_| version >= Version(2))).collect()
@@ -239,6 +298,19 @@ fn it_opens_as_it_was_left_and_a_deposed_leaders_proposal_does_not_count() {
 
     let (registry, members) = Store::open(&path).unwrap().latest(|_, _| {}).unwrap();
     assert_eq!((registry, members.has_vote(3)), (full_registry(Version::FIRST), true));
+}
+
+#[test]
+fn the_batches_after_the_snapshot_are_given_with_their_numbers_but_for_a_deposed_leaders() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(&dir.path().join("store")).unwrap();
+    store.bootstrap(3, "m:1".into(), &full_registry(Version(2))).unwrap();
+    let record = |index, term| entry(index, Term(term), vec![Command::Record(full_batch())]);
+    store.append(&[record(1, 1), record(2, 0), record(3, 1)]).unwrap();
+
+    let mut batches = Vec::new();
+    let (registry, _) = store.latest(|number, batch| batches.push((number, batch))).unwrap();
+    assert_eq!((registry.batches(), batches), (3, vec![(2, full_batch()), (3, full_batch())]));
 }
 
 #[test]
