@@ -281,10 +281,10 @@ impl Leader {
     fn note_heard(&mut self, session: SessionId, message: &ToMaster, env: &mut Env) {
         match message {
             ToMaster::Holds(task) if !task.state.is_terminal() => {
-                self.reports.entry(session).or_default().push(task.id)
+                self.reports.entry(session).or_default().push(task.id);
             }
             ToMaster::Status(status) if status.state.is_terminal() => {
-                env.truth.accounts.noticed_in(status.task, self.term)
+                env.truth.accounts.noticed_in(status.task, self.term);
             }
             _ => {}
         }
@@ -305,7 +305,7 @@ impl Leader {
                 }
             }
             ToAgent::Recorded(tasks) if !self.is_recording => {
-                accounts.forgotten_by_agent(tasks.iter().copied())
+                accounts.forgotten_by_agent(tasks.iter().copied());
             }
             _ => {}
         }
