@@ -110,3 +110,21 @@ fn a_limit_that_has_been_lowered_holds_from_the_start() {
     let history = open(0);
     assert_eq!((history.tasks(), history.totals()), (vec![], (3, 30)));
 }
+
+#[test]
+fn a_framework_from_a_clock_that_was_ahead_keeps_no_later_one_from_going() {
+    let history = keeping_ten_hours();
+    let from_ahead = FrameworkRecord { submitted: at(YEAR), ..ended("ana", YEAR) };
+    history.record([update(1, from_ahead, Vec::new()), update(2, ended("ana", 10), tasks(2, 0..1, 0..10))]);
+    history.expire(at(12 * HOUR), TEN_MINUTES).unwrap();
+    assert_eq!(history.task_ids(), []);
+}
+
+#[test]
+fn a_long_task_is_counted_however_many_gaps_the_dropped_ids_around_it_have() {
+    let history = keeping_bytes(0);
+    let even = Vec::from_iter((0..1100).map(|half| task(id(1, 2 * half), 0..1)));
+    history.record([update(1, live("ana"), even)]);
+    history.record([update(1, live("ana"), vec![task(id(1, 0), 0..1), task(id(1, 1), 0..HOUR)])]);
+    assert_eq!(history.totals(), (1101, 1100 + 3600));
+}

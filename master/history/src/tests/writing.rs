@@ -165,3 +165,16 @@ fn a_task_of_a_large_array_takes_under_200_bytes_of_the_file() {
     assert!(bytes < 200, "a task takes {bytes} bytes");
     assert_eq!(history.totals().0, TASKS);
 }
+
+#[test]
+fn a_schedulers_claim_of_a_task_hides_nothing_that_the_task_has_held() {
+    let real = task(id(1, 0), 0..60);
+    let claim =
+        TaskRecord { agent: AgentId(9), resources: Default::default(), ..presumed(task(real.id, 0..0)) };
+    for later in [real.clone(), presumed(real)] {
+        let history = unlimited();
+        history.record([update(1, live("ana"), vec![claim.clone()])]);
+        history.record([update(1, live("ana"), vec![later])]);
+        assert_eq!(history.totals(), (1, 60));
+    }
+}

@@ -333,3 +333,32 @@ fn a_cluster_of_version_1_records_nothing_and_its_frameworks_are_marked_once_it_
     let marks = harness.recorded_frameworks().into_iter().map(|framework| framework.predates_history);
     assert_eq!(Vec::from_iter(marks), [true, false]);
 }
+
+#[test]
+fn on_a_full_disk_an_end_that_its_agent_tells_twice_counts_once() {
+    let (mut harness, _, _, [task]) = running();
+    harness.restart();
+    harness.disk_is_full = true;
+    let (agent, _) = harness.agent("a", vec![held(task, Finished, 1)]);
+    harness.tell(agent, unrecorded(kept_end(task)));
+    harness.tell(agent, status(task, Finished, 1));
+    harness.wait(RETRY_DELAY);
+    assert_eq!(ends_in(&harness.usage().frameworks).1.counts.all, 1);
+}
+
+#[test]
+fn an_end_that_an_agent_has_only_listed_is_recorded_before_the_task_is_retired() {
+    for is_agent_lost in [true, false] {
+        let (mut harness, _, scheduler, [task]) = running();
+        let (agent, _) = harness.agent("a", vec![held(task, Finished, 2)]);
+        if is_agent_lost {
+            harness.disconnect(agent);
+            harness.wait(AGENT_TIMEOUT);
+        } else {
+            harness.call(scheduler.session, Call::Finish(Ending::Finished));
+        }
+        harness.wait(BATCH_DELAY);
+        let [record] = harness.recorded().try_into().unwrap();
+        assert_eq!((record.state, record.resources, record.is_presumed), (Finished, of("cpus:1"), true));
+    }
+}

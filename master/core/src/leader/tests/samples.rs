@@ -51,3 +51,17 @@ fn an_idle_cluster_seldom_writes_and_still_stores_every_sample() {
     harness.restart();
     assert_eq!(harness.chart().len(), 30);
 }
+
+#[test]
+fn a_leader_whose_clock_was_ahead_does_not_freeze_the_charts() {
+    let mut harness = Harness::new();
+    harness.now = Time(0) + Duration::from_secs(365 * 24 * 3600);
+    harness.sample();
+    harness.wait(30 * SAMPLE_INTERVAL);
+
+    harness.now = Time(0);
+    harness.restart();
+    harness.sample();
+    harness.sample();
+    assert_eq!(harness.chart().len(), 2);
+}
