@@ -12,6 +12,7 @@ mod gangs;
 mod kills;
 mod launches;
 mod maintenance;
+mod messages;
 mod names;
 mod policy;
 mod random;
@@ -25,7 +26,6 @@ mod watchers;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::records::TaskRecord;
@@ -44,142 +44,15 @@ use super::*;
 use crate::history::Batch;
 use crate::state::Token;
 use crate::{LeaderRequest, RequestAction, RequestId};
+use messages::{
+    accept, assignment, command, demand, framework_info, held, kept_end, process, registration, status,
+};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(60);
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(300);
 
 fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
-}
-
-fn registration(name: &str) -> Registration {
-    let info = AgentInfo {
-        name: of(name),
-        host: of("host"),
-        total: of("cpus:4;ports:[1-4]"),
-        reserved: Default::default(),
-        attributes: Default::default(),
-        only_user: None,
-        sandboxes: "/sandboxes".into(),
-    };
-    Registration {
-        key: Secret(name.into()),
-        incarnation: 1,
-        state_lost: false,
-        info,
-        keeper: Version::NEWEST,
-        fault: None,
-        seat: None,
-    }
-}
-
-fn framework_info() -> FrameworkInfo {
-    static KEYS: AtomicU64 = AtomicU64::new(0);
-    FrameworkInfo {
-        name: of("job"),
-        pool: None,
-        user: None,
-        login: of("login"),
-        failover_timeout: FAILOVER_TIMEOUT,
-        priority: Default::default(),
-        labels: Default::default(),
-        is_service: false,
-        agent_wait: Duration::ZERO,
-        key: KEYS.fetch_add(1, Ordering::Relaxed),
-        alias: None,
-    }
-}
-
-fn demand(tasks: u64, shape: &str) -> Demand {
-    Demand::new(tasks, of(shape))
-}
-
-fn process() -> Process {
-    Process { program: "true".into(), ..Process::default() }
-}
-
-fn command(id: TaskId, resources: &str) -> TaskSpec {
-    TaskSpec {
-        id,
-        name: None,
-        resources: of(resources),
-        work: Work::Command(process()),
-        note: Default::default(),
-        unreserved: None,
-    }
-}
-
-fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
-    HeldTask {
-        id,
-        name: None,
-        kind: TaskKind::Command,
-        resources: of("cpus:1"),
-        launched: Time(0),
-        state,
-        health: Default::default(),
-        sequence,
-        epoch: AgentEpoch { agent: AgentId(1), number: 1 },
-        eviction: None,
-        note: Default::default(),
-        unreserved: None,
-        command: None,
-    }
-}
-
-fn status(task: TaskId, state: TaskState, sequence: u32) -> ToMaster {
-    ToMaster::Status(Status {
-        task,
-        sequence,
-        state,
-        reason: None,
-        at: Time(0),
-        data: Default::default(),
-        cost: Default::default(),
-    })
-}
-
-/// An end as its agent keeps it.
-fn kept_end(id: TaskId) -> TaskRecord {
-    TaskRecord {
-        id,
-        name: None,
-        kind: TaskKind::Command,
-        agent: AgentId(1),
-        agent_name: None,
-        command: None,
-        resources: of("cpus:1"),
-        gang: None,
-        wanted: None,
-        launched: Time(0),
-        started: None,
-        ended: Time(0),
-        state: TaskState::Finished,
-        reason: None,
-        cost: Default::default(),
-        is_presumed: false,
-    }
-}
-
-fn accept(offer: &Offer, tasks: Vec<TaskSpec>) -> Accept {
-    Accept {
-        agent: offer.epoch.agent,
-        offers: vec![offer.id],
-        tasks,
-        levels: Vec::new(),
-        filter: Filter::Brief,
-    }
-}
-
-fn assignment(agent: AgentId, id: TaskId, executor: TaskId) -> Call {
-    let task = TaskSpec { work: Work::Assigned { executor, data: Default::default() }, ..command(id, "") };
-    Call::Accept(Accept {
-        agent,
-        offers: Vec::new(),
-        tasks: vec![task],
-        levels: Vec::new(),
-        filter: Filter::Brief,
-    })
 }
 
 #[derive(Clone, Copy)]
