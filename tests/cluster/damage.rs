@@ -1,38 +1,12 @@
 //! A fault in one place costs no work elsewhere, and gives no wrong result.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
 use rustix::process::{Signal, kill_process};
 
+use crate::disk::Disk;
 use crate::harness::{Scratch, until};
 use crate::http::Http;
-
-/// A small file system in the scratch folder.
-struct Disk(PathBuf);
-
-impl Disk {
-    fn mount(scratch: &Scratch, dir: &str, size: &str) -> Self {
-        scratch.shell(&format!("mkdir {dir}; mount -t tmpfs -o size={size} tmpfs {dir}"));
-        Disk(scratch.path(dir))
-    }
-
-    fn fill(&self) {
-        let mut filler = fs::File::create(self.0.join("filler")).unwrap();
-        std::io::copy(&mut std::io::repeat(0), &mut filler).unwrap_err();
-    }
-
-    fn clear(&self) {
-        fs::remove_file(self.0.join("filler")).unwrap();
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
-}
 
 #[test]
 fn a_damaged_copy_of_a_shipped_file_is_replaced_wherever_it_lies() {

@@ -243,6 +243,19 @@ impl Scratch {
         self.listing(what).iter().map(text).collect()
     }
 
+    /// Some keys of every row of a listing, each row as an array.
+    pub(crate) fn columns(&self, what: &str, keys: &[&str]) -> Vec<Value> {
+        self.listing(what).iter().map(|row| keys.iter().map(|&key| row[key].clone()).collect()).collect()
+    }
+
+    /// One column of a listing's table. Neither it nor one before it may have a blank or a space.
+    pub(crate) fn cells(&self, what: &str, title: &str) -> Vec<String> {
+        let table = self.ok(&format!("tender {what}"));
+        let mut rows = table.lines().map(str::split_whitespace);
+        let column = rows.next().unwrap().position(|it| it == title).unwrap();
+        rows.map(|mut row| row.nth(column).unwrap().into()).collect()
+    }
+
     /// The keepers that this folder's agents have started.
     pub(crate) fn keepers(&self) -> Vec<Pid> {
         let prefix =

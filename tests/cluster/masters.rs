@@ -29,11 +29,7 @@ fn a_job_rides_out_the_death_of_each_leader_and_runs_each_task_once() {
     for gate in [50, 100, 150] {
         scratch.write("gate", gate.to_string());
         until(|| scratch.numbers("ran").len() >= gate - 30, true);
-        let leader = masters.leader();
-        masters.kill(leader);
-        masters.await_states(&["follower", "leader", "unreachable"]);
-        masters.start(leader, "");
-        masters.await_states(&["follower", "follower", "leader"]);
+        masters.replace_leader("");
     }
     assert_eq!(job.succeeds(), "x\n".repeat(150));
     assert_eq!(scratch.numbers("ran"), (0..150).collect::<Vec<_>>());
@@ -64,8 +60,7 @@ fn a_master_that_is_removed_leaves_its_kept_files_to_the_others() {
     let mut masters = Masters::new(&scratch, 1, "");
     let id = scratch.detach("", "echo hello");
     masters.join(1, "");
-    scratch.ok(&format!("tender masters remove {}", masters.address(0)));
-    masters.kill(0);
+    masters.remove(0);
     std::fs::copy(scratch.path("m1/agent-access.toml"), scratch.path("master/agent-access.toml")).unwrap();
     let _agent = scratch.agent("a1", "");
     assert_eq!(scratch.ok(&format!("tender --access m1/access.toml logs -f {id}")), "hello\n");

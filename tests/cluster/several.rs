@@ -50,6 +50,23 @@ impl<'a> Masters<'a> {
         self.running.remove(&number).unwrap();
     }
 
+    /// Takes a master out of the cluster for good.
+    pub(crate) fn remove(&mut self, number: u16) {
+        self.scratch.ok(&format!("tender masters remove {}", self.address(number)));
+        self.kill(number);
+    }
+
+    /// Kills the leader of three, and once another leads starts it again.
+    pub(crate) fn replace_leader(&mut self, flags: &str) {
+        self.await_states(&["follower", "follower", "leader"]);
+        let leader = self.leader();
+        self.kill(leader);
+        self.await_states(&["follower", "leader", "unreachable"]);
+        self.start(leader, flags);
+        self.running[&leader].await_log("ready; ");
+        self.await_states(&["follower", "follower", "leader"]);
+    }
+
     pub(crate) fn leader(&self) -> u16 {
         let leader =
             self.scratch.listing("masters").into_iter().find(|master| master["leader"] == true).unwrap();

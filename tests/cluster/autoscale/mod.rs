@@ -1,6 +1,6 @@
 //! Autoscaling with real agents: those of `tender dev` here, and a provider's in `providers`.
 
-mod providers;
+pub(crate) mod providers;
 
 use serde_json::{Value, json};
 

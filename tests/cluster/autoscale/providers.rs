@@ -8,7 +8,7 @@ use crate::namespaces::{Namespace, ip};
 use crate::several::Masters;
 
 /// What `start` does depends on the file `mood`.
-const MOODY: &str = r#"#!/bin/sh
+pub(crate) const MOODY: &str = r#"#!/bin/sh
 echo "$@" >> calls
 mkdir -p workers
 case $1 in
@@ -25,13 +25,14 @@ start)
     esac
 esac
 "#;
-const FLAGS: &str = "--autoscale scale.yaml --provider ./provider --worker-resources cpus:1;mem:1024";
+pub(crate) const FLAGS: &str =
+    "--autoscale scale.yaml --provider ./provider --worker-resources cpus:1;mem:1024";
 
 /// Stops the workers that a test leaves. It must outlive the masters.
-struct Provider<'a>(&'a Scratch);
+pub(crate) struct Provider<'a>(&'a Scratch);
 
 impl<'a> Provider<'a> {
-    fn new(scratch: &'a Scratch, script: &str, policy: &str) -> Self {
+    pub(crate) fn new(scratch: &'a Scratch, script: &str, policy: &str) -> Self {
         scratch.write("provider", script);
         scratch.write("scale.yaml", policy);
         scratch.install("tender-agent");
