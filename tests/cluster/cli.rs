@@ -38,6 +38,10 @@ fn listings_show_live_things_and_all_adds_ended_ones() {
         json!({"id": "fw-2.1.1", "framework": "job", "agent": "a1", "name": "1"}),
     );
     assert_eq!(scratch.column("frameworks --all", "state"), ["finished", "active"]);
+    assert_eq!(
+        ["FINISHED", "FAILED"].map(|title| scratch.cells("frameworks --all", title)),
+        [["1", "0"], ["0", "0"]]
+    );
     assert_eq!(scratch.column("tasks --all --framework before", "exit_code"), ["0"]);
 
     let table = scratch.ok("tender agents");
@@ -81,6 +85,7 @@ fn an_ended_task_can_be_inspected_and_its_sandbox_read_but_nothing_outside_it() 
         scratch.fails(&format!("tender get fw-1.1.0 {path}"), cause);
     }
     scratch.fails("tender logs fw-1.1.7", "there is no task fw-1.1.7");
+    scratch.fails("tender inspect job", "there is no framework job");
 }
 
 #[test]
@@ -141,7 +146,7 @@ fn tokens_give_their_own_rights_until_they_are_revoked() {
         !String::from_utf8_lossy(&std::fs::read(scratch.path("master/store.redb")).unwrap())
             .contains(&secret)
     );
-    for file in ["access.toml", "agent-access.toml", "authority.toml", "store.redb"] {
+    for file in ["access.toml", "agent-access.toml", "authority.toml", "store.redb", "history.redb"] {
         assert_eq!(
             scratch.path("master").join(file).metadata().unwrap().permissions().mode() & 0o077,
             0,

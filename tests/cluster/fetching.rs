@@ -55,5 +55,7 @@ fn a_fetch_that_fails_or_is_killed_says_why_and_leaves_nothing() {
     scratch.ok("tender kill fw-7.1.0");
     stalled.fails("killed before it started");
     until(|| [scratch.entries("a1/sandboxes"), scratch.entries("outside")].concat().len(), 0);
-    assert!(!scratch.ok("tender tasks --all").contains("hunter2"));
+    for listing in ["tender tasks --all", "tender tasks --all --json"] {
+        assert!(!scratch.ok(listing).contains("hunter2"));
+    }
 }

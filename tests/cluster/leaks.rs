@@ -22,6 +22,11 @@ fn a_detached_jobs_environment_is_never_stored_in_the_clear_and_its_files_go_at_
     scratch.ok(&format!("tender wait {id}"));
     until(|| scratch.files_with("master a1", "swordfish"), "");
     assert_eq!(scratch.files_with("master a1", "hunter2"), "");
+
+    // The history is compressed, so it is asked. It has a task's arguments, and only the program of a driver.
+    let records = scratch.listing("tasks --all");
+    let words: Vec<_> = records.iter().map(|task| task["command"].as_array().unwrap().len()).collect();
+    assert!(words == [1, 3] && !json!(records).to_string().contains("hunter2"), "{records:?}");
 }
 
 #[test]

@@ -20,7 +20,9 @@ fn a_bad_flag_is_named() {
         ("tender run --local --gpus 0.5 -- true", "gpus must be a whole number"),
         ("tender run --local --grace 2h -- true", "at most 1h"),
         ("tender run --local --pool a//b -- true", "is not a pool"),
-        ("tender inspect job", "is not a task id"),
+        ("tender-master --dir m --history-size lots", "--history-size"),
+        ("tender tasks --all --state tired", "--state"),
+        ("tender usage --since whenever", "--since"),
     ] {
         scratch.fails(line, naming);
     }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use serde_json::json;
 use tender_sdk::{Command, Task};
 
 use crate::harness::{Process, Scratch, until};
@@ -105,6 +106,29 @@ fn three_masters_are_upgraded_under_their_work_and_can_go_back_until_the_last_on
         scratch.column("token list", "kind").iter().filter(|kind| *kind == "viewer").count(),
         steps.len()
     );
+}
+
+#[test]
+#[ignore = "needs release 0.1.0 as tests/install-released leaves it"]
+fn the_history_begins_with_the_upgrade_and_what_an_old_agent_cannot_measure_is_unknown() {
+    let scratch = Scratch::new();
+    let master = scratch.old_master();
+    let _agent = scratch.old_agent("a1");
+    scratch.ok("tender run --count 3 -- true");
+    assert_eq!(scratch.column("frameworks --all", "finished"), ["3"]);
+    scratch.fails("tender usage", "release 0.2.0 or later");
+
+    drop(master);
+    let master = scratch.master("");
+    master.await_log(RAISED);
+    scratch.ok("tender run --name later --count 2 -- true");
+    drop(master);
+    let _master = scratch.master("");
+    let counts = scratch.columns("frameworks --all", &["finished", "failed"]);
+    assert_eq!(counts, [json!([null, null]), json!([2, 0])]);
+    let tasks = scratch.columns("tasks --all --framework later", &["command", "cpu_seconds", "peak_mem"]);
+    assert_eq!(tasks, vec![json!([["true"], null, null]); 2]);
+    assert_eq!(scratch.columns("usage", &["cpu_hours", "is_cpu_incomplete"]), [json!([null, true])]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use serde_json::Value;
+use serde_json::json;
 use tender_sdk::{Access, Driver, Framework, Task, TaskState};
 
 use crate::autoscale::primaries;
@@ -34,14 +34,19 @@ const LISTINGS: [(&str, &[&str]); 5] = [
 fn survey(scratch: &Scratch) -> String {
     let mut lines = vec![scratch.ok("tender policy show"), scratch.ok("tender autoscale show")];
     for (listing, keys) in LISTINGS {
-        for row in scratch.listing(listing) {
-            let values: Value = keys.iter().map(|&key| row[key].clone()).collect();
+        for values in scratch.columns(listing, keys) {
             lines.push(format!("{listing}: {values}\n"));
         }
     }
     let prod = scratch.listing("pools").into_iter().find(|pool| pool["name"] == "prod").unwrap();
     lines.push(format!("prod: {} {}\n", prod["weight"], prod["order"]));
     lines.concat()
+}
+
+/// What the history has of the first job, as lines of text. Release 0.1.0 has left none.
+fn records(scratch: &Scratch) -> String {
+    let keys = ["id", "user", "agent", "state", "exit_code", "ended", "command", "cpu_seconds", "peak_mem"];
+    scratch.columns("tasks --all --framework fw-1", &keys).iter().map(|task| format!("{task}\n")).collect()
 }
 
 /// Leaves a killed master's folder, a backup, and the folder of the agent `a1`, with one of everything in them.
@@ -82,6 +87,8 @@ async fn fill(scratch: &Scratch) {
     until(|| scratch.alive("pids"), 2);
     scratch.write("attached", driven.scheduler.id().to_string());
     scratch.write("survey", survey(scratch));
+    scratch.write("records", records(scratch));
+    assert!(scratch.read("records").contains("echo kept"));
     scratch.ok("tender backup cluster.backup");
 
     // With no master to tell, the first task's end is in the journal alone.
@@ -121,7 +128,7 @@ async fn submit_drivers(scratch: &Scratch, access: &Access) {
 fn pack(scratch: &Scratch) -> Vec<u8> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
     archive.mode(tar::HeaderMode::Deterministic);
-    for file in ["cluster.backup", "viewer.toml", "revoked.toml", "attached", "survey"] {
+    for file in ["cluster.backup", "viewer.toml", "revoked.toml", "attached", "survey", "records"] {
         archive.append_file(file, &mut File::open(scratch.path(file)).unwrap()).unwrap();
     }
     for dir in ["master", "a1"] {
@@ -164,6 +171,7 @@ fn restore(scratch: &Scratch) {
 async fn check(scratch: &Scratch) {
     let _master: Process = scratch.master("--agent-timeout 1h");
     assert_eq!(survey(scratch), scratch.read("survey"));
+    assert_eq!(records(scratch), scratch.read("records"));
     scratch.ok("tender --access viewer.toml agents");
     scratch.fails("tender --access revoked.toml agents", "revoked");
     assert_eq!(scratch.start("tender wait failed").exit_code(), 7);
@@ -198,6 +206,20 @@ async fn what_each_earlier_release_has_stored_opens_whole() {
         check_folder_and_backup(archive).await;
         let scratch = unpack(archive);
         scratch.master("").await_log("the cluster now has version");
+    }
+}
+
+#[test]
+fn the_counts_of_frameworks_from_before_there_was_a_history_are_unknown_and_not_zero() {
+    let scratch = unpack(FIXTURES[0]);
+    // The second master has them from the history too.
+    for _ in 0..2 {
+        let _master = scratch.master("");
+        let counts = scratch.columns("frameworks --all", &["finished", "failed"]);
+        assert!(!counts.is_empty() && counts.iter().all(|both| *both == json!([null, null])), "{counts:?}");
+        for title in ["FINISHED", "FAILED"] {
+            assert_eq!(scratch.cells("frameworks --all", title), vec!["unknown"; counts.len()]);
+        }
     }
 }
 

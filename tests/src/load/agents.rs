@@ -1,6 +1,6 @@
 //! Agents that speak the real protocol and start no process. Like a real one, each has a connection of its own to every
 //! master, and tells a new leader of its tasks. A task whose program is `true` finishes at once, and any other runs until
-//! it is killed. They send no status twice.
+//! it is killed. They send no status twice, and keep no end for the history.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
