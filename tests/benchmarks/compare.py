@@ -27,11 +27,23 @@ RUNS: dict[str, tuple[str, str | Path | None]] = {
     "recovery-1000": ("bench_scale.py recovery --agents 1000", None),
     "recovery-10000": ("bench_scale.py recovery --agents 10000", None),
     "allocator": ("", None),
+    "history": ("", None),
 }
-ALLOCATOR = ["cargo", "bench", "--quiet", "--package", "tender-allocator", "--bench", "decisions"]
+# Each run that has no script is this bench, in the package of the run's name.
+BENCHES = {"allocator": "decisions", "history": "month"}
 SCHEDULERS = {"tender": "Tender", "hyperqueue": "HyperQueue", "slurm": "Slurm", "nomad": "Nomad"}
 PLACEMENTS = ("binpack", "spread")
 RECOVERIES = {"election": "One of three takes over", "restart": "The only master restarts"}
+HISTORY = {
+    "written_per_s": "Records written a second",
+    "disk_bytes_per_task": "Bytes of disk a task",
+    "disk_bytes_per_task_of_array": "The same, with only large arrays",
+    "mib_at_one_million": "MiB of memory at one million",
+    "mib_at_ten_million": "MiB of memory at ten million",
+    "list_array_ms": "Listing a job's 10,000 tasks, ms",
+    "find_by_name_ms": "Finding a framework by its name, ms",
+    "month_of_usage_ms": "A month's usage, ms",
+}
 
 
 class NotMeasured(Exception):
@@ -57,7 +69,10 @@ def measure(name: str) -> Figures | None:
         for data, flags in ((common.DATA, []), (common.TENFOLD_DATA, ["--tenfold"])):
             if not (data / "expected.json").exists():
                 common.output([SPARK, "-B", "gen_data.py", *flags], cwd=common.HERE)
-    argv = [sys.executable, "-B", *script.split()] if script else ALLOCATOR
+    if script:
+        argv = [sys.executable, "-B", *script.split()]
+    else:
+        argv = ["cargo", "bench", "--quiet", "--package", f"tender-{name}", "--bench", BENCHES[name]]
     figures: Figures = json.loads(common.output(argv, timeout=1900, cwd=common.HERE))
     return figures
 
@@ -109,6 +124,8 @@ def tables(results: Results) -> Iterator[str]:
                  for kind, title in RECOVERIES.items() for name, it in results.items() if name.startswith("recovery")])
     yield table(["Order", "µs a decision: 1,000 agents, 100 pools", "10,000 agents, 1,000 pools"],
                 [[order, *map(number, costs)] for order, costs in results.get("allocator", {}).items()])
+    yield table(["A history of ten million tasks", ""],
+                [[title, number(results["history"][key])] for key, title in HISTORY.items() if "history" in results])
 
     flint, spark = results.get("flint", {}), results.get("spark")
 
@@ -132,6 +149,9 @@ def targets(results: Results) -> Iterator[Target]:
 
     def loop(name: str, placement: str, figure: str) -> float:
         return float(results[name][placement][figure]["median"])
+
+    def history(figure: str) -> float:
+        return float(results["history"][figure])
 
     def of_placement(name: str) -> Target:
         return (f"The master's CPU a task with 50,000, over that with 500, {name}",
@@ -159,6 +179,11 @@ def targets(results: Results) -> Iterator[Target]:
     yield from map(of_recovery, RECOVERIES)
     yield ("A decision in the large cluster over one in the small, under the worst order",
            lambda: max(float(large / small) for small, large in results["allocator"].values()), None, 2)
+    yield "Listing a job's tasks among ten million, ms", lambda: history("list_array_ms"), None, 1000
+    yield "A month's usage of ten million tasks, ms", lambda: history("month_of_usage_ms"), None, 1000
+    yield "Bytes of history for a task of a large array", lambda: history("disk_bytes_per_task_of_array"), None, 200
+    yield ("The history's memory at ten million tasks, over that at one million",
+           lambda: history("mib_at_ten_million") / history("mib_at_one_million"), None, 1.5)
     yield from of_job("wordcount")
     yield from of_job("pagerank")
 
