@@ -30,6 +30,7 @@ mod namespaces;
 mod overload;
 mod partitions;
 mod policy;
+mod replay;
 mod reservations;
 mod restarts;
 mod root;

@@ -113,7 +113,7 @@ impl History {
 
     /// Drops the records that have grown too old. `elapsed` is the time since the last call, by a steady clock.
     pub fn expire(&self, now: Time, elapsed: Duration) -> Result<()> {
-        self.write(|writer| writer.expire(now, elapsed, self.retention.age))
+        self.write(|writer| writer.despite_damage(|writer| writer.expire(now, elapsed, self.retention.age)))
     }
 
     /// Takes in what [`Reader::export`] has written: all of it, or after an error nothing.
@@ -136,12 +136,12 @@ impl History {
             transaction.set_quick_repair(true);
             let mut writer = Writer::new(&transaction)?;
             change(&mut writer)?;
-            writer.trim(self.retention.bytes)?;
+            writer.despite_damage(|writer| writer.trim(self.retention.bytes))?;
             writer.finish()?;
             anyhow::Ok(transaction.commit()?)
         };
         let outcome = write();
-        if outcome.is_err() && self.path.is_some() {
+        if outcome.as_ref().is_err_and(is_redbs) && self.path.is_some() {
             *lock(&self.database) = None;
         }
         outcome.with_context(|| self.cannot("write to"))
@@ -168,4 +168,12 @@ impl History {
     fn cannot(&self, verb: &str) -> String {
         format!("cannot {verb} {}", self.path.as_deref().unwrap_or(Path::new("the history")).display())
     }
+}
+
+/// Whether redb itself has failed, and not what was to be written.
+fn is_redbs(error: &anyhow::Error) -> bool {
+    error.is::<redb::StorageError>()
+        || error.is::<redb::TransactionError>()
+        || error.is::<redb::TableError>()
+        || error.is::<redb::CommitError>()
 }

@@ -13,6 +13,8 @@ use crate::writing::Writer;
 
 /// How long an ended framework's row stays whatever the size limit. Without it, its late tasks could not be counted.
 const LEAST_AGE: Duration = Duration::from_secs(3600);
+/// How much later a repeat can put the same end, as it goes by another clock.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
 /// How many ranges of dropped ids a framework keeps. Beyond it, the lowest two become one.
 const MOST_RANGES: usize = 1024;
 
@@ -39,7 +41,11 @@ impl Writer<'_> {
         loop {
             let next: Option<FrameworkRow> =
                 self.tables.frameworks.rows((after, Unbounded))?.next().transpose()?;
-            let Some(mut row) = next.filter(|row| is_old(row.record.submitted)) else { break };
+            // Ids rise with time, but a time in the future is from a wrong clock, and says nothing of those after it.
+            let Some(mut row) = next.filter(|row| is_old(row.record.submitted) || row.record.submitted > now)
+            else {
+                break;
+            };
             after = Excluded(number_key(row.id.0));
             if row.last_seen().is_some_and(is_old) && row.last_end.is_none_or(is_old) {
                 self.remove_framework(row)?;
@@ -115,6 +121,7 @@ impl Writer<'_> {
         if let Some(excess @ 1..) = row.dropped.len().checked_sub(MOST_RANGES) {
             let lowest = *row.dropped[0].start()..=*row.dropped[excess].end();
             row.dropped.splice(..=excess, [lowest]);
+            row.blurred_until = row.last_end.map(|last| last + CLOCK_SLACK);
         }
         self.remove_chunk(row, chunk)
     }

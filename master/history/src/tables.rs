@@ -27,7 +27,10 @@ use tender_core::history::{Counts, FrameworkRecord, Hour, Period, Tally};
 use tender_protocol::messages::records::{CommandLine, TaskRecord};
 use tender_protocol::{Cost, FrameworkId, Name, PoolPath, TaskId, TaskState, Time, User, Version, codec};
 
-const DAMAGED: &str = "it is damaged";
+/// The error for stored bytes that are not what was written.
+#[derive(Debug, thiserror::Error)]
+#[error("it is damaged")]
+pub(crate) struct Damaged;
 
 /// What is kept of the history as a whole.
 #[derive(Default, Serialize, Deserialize)]
@@ -56,6 +59,8 @@ pub(crate) struct FrameworkRow {
     pub(crate) unmeasured: u64,
     /// The tasks whose records have been dropped, so that a repeat of one is still known for that.
     pub(crate) dropped: Vec<RangeInclusive<TaskId>>,
+    /// If the first range of `dropped` has swallowed gaps, when that was. A task that ends later was in one of them.
+    pub(crate) blurred_until: Option<Time>,
     pub(crate) chunk_bytes: u64,
     /// What the framework counts for in [`State::bytes`].
     pub(crate) charged: u64,
@@ -69,9 +74,10 @@ impl FrameworkRow {
         Some(self.record.end.as_ref()?.at.or(self.last_end).unwrap_or(self.record.submitted))
     }
 
-    pub(crate) fn has_dropped(&self, id: TaskId) -> bool {
-        let next = self.dropped.partition_point(|ids| *ids.end() < id);
-        self.dropped.get(next).is_some_and(|ids| ids.contains(&id))
+    pub(crate) fn has_dropped(&self, task: &TaskRecord) -> bool {
+        let next = self.dropped.partition_point(|ids| *ids.end() < task.id);
+        let was_in_gap = next == 0 && self.blurred_until.is_some_and(|until| task.ended > until);
+        self.dropped.get(next).is_some_and(|ids| ids.contains(&task.id)) && !was_in_gap
     }
 }
 
@@ -111,8 +117,8 @@ impl Chunk {
     }
 
     pub(crate) fn tasks(&self) -> Result<Vec<Charged>> {
-        let bytes = lz4_flex::decompress_size_prepended(&self.packed).context(DAMAGED)?;
-        codec::decode_stored(self.version, &bytes).context(DAMAGED)
+        let bytes = lz4_flex::decompress_size_prepended(&self.packed).context(Damaged)?;
+        codec::decode_stored(self.version, &bytes).context(Damaged)
     }
 
     pub(crate) fn key(&self) -> Vec<u8> {
@@ -169,10 +175,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(row: &[u8]) -> Result<T> {
-    let (checksum, checked) = row.split_first_chunk().context(DAMAGED)?;
-    ensure!(crc32fast::hash(checked) == u32::from_be_bytes(*checksum), DAMAGED);
-    let (version, bytes) = checked.split_first_chunk().context(DAMAGED)?;
-    codec::decode_stored(Version::of_stored(u32::from_be_bytes(*version).into())?, bytes).context(DAMAGED)
+    let (checksum, checked) = row.split_first_chunk().context(Damaged)?;
+    ensure!(crc32fast::hash(checked) == u32::from_be_bytes(*checksum), Damaged);
+    let (version, bytes) = checked.split_first_chunk().context(Damaged)?;
+    codec::decode_stored(Version::of_stored(u32::from_be_bytes(*version).into())?, bytes).context(Damaged)
 }
 
 /// redb holds only bytes, since its own encodings of richer types change between its releases.

@@ -70,20 +70,33 @@ impl Writer<'_> {
         let Item::Start { last_batch, has_gap } = receive(source)? else { bail!(CUT_SHORT) };
         // A copy from a leader that has since been deposed can be older than this history.
         let is_news = last_batch >= self.state.last_batch;
+        // A copy with a gap must not cost this history what it has of that gap.
+        let is_poorer = |copied: u64, own: u64| has_gap && copied < own;
+        let mut takes_chunks = false;
         loop {
             match receive(source)? {
                 Item::Start { .. } => bail!(CUT_SHORT),
                 Item::End => break,
                 _ if !is_news => {}
                 Item::Framework(row) => {
-                    if let Some(old) = self.tables.framework(row.id)? {
-                        self.remove_framework(old)?;
+                    let old = self.tables.framework(row.id)?;
+                    takes_chunks = old.as_ref().is_none_or(|old| !is_poorer(row.counts.all, old.counts.all));
+                    if takes_chunks {
+                        if let Some(old) = old {
+                            self.remove_framework(old)?;
+                        }
+                        self.put_framework(FrameworkRow { charged: 0, ..*row })?;
                     }
-                    self.put_framework(FrameworkRow { charged: 0, ..*row })?;
                 }
-                Item::Chunk(chunk) => put(&mut self.tables.chunks, &chunk.key(), &chunk)?,
+                Item::Chunk(chunk) if takes_chunks => put(&mut self.tables.chunks, &chunk.key(), &chunk)?,
+                Item::Chunk(_) => {}
                 Item::Hour(row) => {
-                    put(&mut self.tables.hours, &hour_key(row.hour, &row.user, &row.pool), &row)?;
+                    let key = hour_key(row.hour, &row.user, &row.pool);
+                    let own =
+                        self.tables.hours.row::<HourRow>(&key)?.map_or(0, |own| own.tally.consumption.tasks);
+                    if !is_poorer(row.tally.consumption.tasks, own) {
+                        put(&mut self.tables.hours, &key, &row)?;
+                    }
                 }
                 Item::Workers(change) => put(&mut self.tables.workers, &number_key(change.0.0), &change)?,
             }

@@ -148,7 +148,7 @@ impl Reader {
                 continue;
             };
             let mut candidates: Vec<_> = update.tasks.iter().filter(|task| seen.insert(task.id)).collect();
-            candidates.retain(|task| row.as_ref().is_none_or(|row| !row.has_dropped(task.id)));
+            candidates.retain(|task| row.as_ref().is_none_or(|row| !row.has_dropped(task)));
             candidates.sort_by_key(|task| task.id);
             let (mut candidates, mut tasks) = (candidates.into_iter().peekable(), Vec::new());
             while let Some(first) = candidates.peek() {

@@ -11,8 +11,8 @@ use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::{Cost, FrameworkId, PoolPath, TaskState, User, codec};
 
 use crate::tables::{
-    Charged, Chunk, FrameworkRow, HourRow, Raw, Rows, State, Tables, disk_bytes, encode, hour_key, name_key,
-    number_key, owner_key,
+    Charged, Chunk, Damaged, FrameworkRow, HourRow, Raw, Rows, State, Tables, disk_bytes, encode, hour_key,
+    name_key, number_key, owner_key,
 };
 
 /// The most tasks in a chunk. More would compress better, and make each addition to it dearer.
@@ -69,9 +69,20 @@ impl<'t> Writer<'t> {
             }
         }
         for (id, updates) in updates {
-            self.update_framework(id, &updates)?;
+            self.despite_damage(|writer| writer.update_framework(id, &updates))?;
         }
         Ok(())
+    }
+
+    /// Makes a change, and notes a gap if it meets a damaged row. That would otherwise hold up every later change.
+    pub(crate) fn despite_damage(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        match change(self) {
+            Err(error) if error.is::<Damaged>() => {
+                self.state.has_gap = true;
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn update_framework(&mut self, id: FrameworkId, updates: &[&FrameworkUpdate]) -> Result<()> {
@@ -90,7 +101,7 @@ impl<'t> Writer<'t> {
             row.unlisted += update.unlisted.counts.all;
             row.unmeasured += update.unlisted.counts.all;
         }
-        tasks.retain(|new| !row.has_dropped(new.task.id));
+        tasks.retain(|new| !row.has_dropped(&new.task));
         tasks.sort_by_cached_key(|new| new.task.id);
         self.add_tasks(&mut row, tasks, &mut charges)?;
         self.charge(&mut row, &charges)?;
@@ -110,7 +121,7 @@ impl<'t> Writer<'t> {
             let slot = self.tables.slot(first.task.id)?;
             let mut old = slot.tasks()?.into_iter().peekable();
             let mut merged = Vec::with_capacity(CHUNK_TASKS);
-            while let Some(new) = tasks.next_if(|new| slot.reaches(new.task.id)) {
+            while let Some(mut new) = tasks.next_if(|new| slot.reaches(new.task.id)) {
                 merged.extend(std::iter::from_fn(|| old.next_if(|old| old.task.id <= new.task.id)));
                 if let Some(known) = merged.pop_if(|known| known.task.id == new.task.id) {
                     if !supersedes(&new.task, &known.task) {
@@ -119,6 +130,9 @@ impl<'t> Writer<'t> {
                     }
                     row.cost.cpu_seconds =
                         row.cost.cpu_seconds.map(|sum| sum - known.task.cost.cpu_seconds.unwrap_or_default());
+                    if is_vague(&new.task) {
+                        new.task.ended = new.task.ended.min(known.task.ended).max(new.task.launched);
+                    }
                     row.unmeasured -= u64::from(known.task.is_unmeasured());
                     charges.refunded.entry(known.pool).or_default().add(&known.task);
                 }
@@ -180,7 +194,7 @@ impl<'t> Writer<'t> {
     }
 
     pub(crate) fn remove_chunk(&mut self, row: &mut FrameworkRow, chunk: &Chunk) -> Result<()> {
-        row.chunk_bytes -= chunk.disk_bytes();
+        row.chunk_bytes = row.chunk_bytes.saturating_sub(chunk.disk_bytes());
         self.tables.chunks.remove(chunk.key().as_slice())?;
         Ok(())
     }
@@ -238,6 +252,7 @@ fn new_row(id: FrameworkId, record: FrameworkRecord) -> FrameworkRow {
         command: None,
         cost: Cost::default(),
         unmeasured: 0,
+        blurred_until: None,
         dropped: Vec::new(),
         chunk_bytes: 0,
         charged: 0,
@@ -245,12 +260,16 @@ fn new_row(id: FrameworkId, record: FrameworkRecord) -> FrameworkRow {
     }
 }
 
-/// Whether a second record of a task is to replace the first. Only an agent's word replaces the master's presumption.
-///
-/// An agent that has itself lost the task, as through a reboot, knows less of when it ended than the master did.
+/// Whether a second record of a task is to replace the first. Only what the master has presumed is replaced.
 fn supersedes(new: &TaskRecord, old: &TaskRecord) -> bool {
-    let knows_more = new.state != TaskState::Lost || new.cost != Cost::default() || old.resources.is_empty();
-    old.is_presumed && !new.is_presumed && new.agent == old.agent && knows_more
+    // A scheduler can claim any id on any agent, which must hide nothing that is launched under that id.
+    let fills_in_claim = old.resources.is_empty() && !new.resources.is_empty();
+    old.is_presumed && (fills_in_claim || (new.agent == old.agent && !new.is_presumed && !is_vague(new)))
+}
+
+/// Whether the agent has itself lost the task, as through a reboot. It then knows less of the end than the master did.
+fn is_vague(task: &TaskRecord) -> bool {
+    !task.is_presumed && task.state == TaskState::Lost && task.cost == Cost::default()
 }
 
 fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {

@@ -131,6 +131,7 @@ pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
     for (user, blob) in files {
         extract(&mut backup, blob, cache.reserve(&user, blob, u64::MAX)?.path()).with_context(about)?;
     }
+    data_dir.discard_history()?;
     let history = data_dir.history(Retention::ALL)?;
     if let Some(stopped) = stopped {
         copy_history(&stopped, &history, dir).with_context(about)?;

@@ -1,5 +1,6 @@
 //! A master's data directory: what is in it at the start, and making it that of a new, joined or restored cluster.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -32,6 +33,7 @@ pub(crate) enum DirState {
 
 impl DataDir {
     const STORE: &str = "store.redb";
+    const HISTORY: &str = "history.redb";
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let lock = DirLock::acquire(path)?;
@@ -43,9 +45,15 @@ impl DataDir {
         path.join(Self::STORE).exists()
     }
 
+    /// Removes what an empty directory still has of another cluster's history, whose ids would pass for this one's.
+    pub(crate) fn discard_history(&self) -> io::Result<()> {
+        let path = self.path.join(Self::HISTORY);
+        if path.try_exists()? { std::fs::remove_file(path) } else { Ok(()) }
+    }
+
     /// Opens the history, or begins one.
     pub(crate) fn history(&self, retention: Retention) -> Result<History> {
-        History::open(&self.path.join("history.redb"), retention).context(
+        History::open(&self.path.join(Self::HISTORY), retention).context(
         "cannot open the history; if the other masters are up, move this one's folder aside and start it with --join, or else --restore a backup; to go on without it, remove that file",
     )
     }

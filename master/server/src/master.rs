@@ -14,7 +14,7 @@ use tender_net::{Access, quic};
 use tender_policy::autoscale;
 use tender_protocol::messages::Secret;
 use tender_sys::{blocking, files};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
 
 use crate::access_files::{AGENT_ACCESS, AccessFiles};
@@ -22,7 +22,7 @@ use crate::audit_log::AuditLog;
 use crate::data_dir::{DataDir, DirState};
 use crate::event_loop::Leadership;
 use crate::options::Options;
-use crate::past::upkeep;
+use crate::past::{recall, upkeep};
 use crate::policy_watch::Watches;
 use crate::provider::Provider;
 use crate::raft::{Consensus, joining};
@@ -95,6 +95,9 @@ impl Master {
             );
         }
         let watches = Watches::start(&options, &registry, &data_dir.store, joining.is_some())?;
+        if id.is_none() {
+            data_dir.discard_history()?;
+        }
         let id = match id {
             Some(id) => id,
             None if joining.is_some() => data_dir.prepare_to_join(&authority)?,
@@ -116,6 +119,7 @@ impl Master {
         let shared = Arc::new(Shared {
             consensus,
             history,
+            history_readers: Semaphore::new(recall::MOST_READERS),
             dir: dir.into(),
             authority,
             audit_log: AuditLog::new(dir.join("audit.log")),

@@ -3,18 +3,18 @@
 //! An agent keeps each end until it is told that the masters have it, and tells a new leader of those that are left.
 //! So an election loses none, and at worst repeats some.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tender_protocol::messages::history::Sample;
 use tender_protocol::messages::records::TaskRecord;
-use tender_protocol::{AgentId, FrameworkId, TaskId, Time, Version, codec};
+use tender_protocol::{AgentId, FrameworkId, TaskId, Time, Version, codec, limits};
 use tracing::{info, warn};
 
 use super::Action;
 use crate::cluster::View;
-use crate::history::{Batch, FrameworkUpdate, Summary, Unrecorded};
+use crate::history::{Batch, FrameworkRecord, FrameworkUpdate, Summary, Unrecorded};
 use crate::state::Registry;
 
 /// How long an end waits for others to share its batch.
@@ -30,6 +30,7 @@ const MOST_UNCONFIRMED: usize = 1024;
 const BATCH_BYTES: usize = 512 << 10;
 /// How many batches may wait for the log, as they do behind a disk that has stalled.
 const MOST_IN_FLIGHT: usize = 128;
+const MOST_SUMMED: usize = 100_000;
 /// How many samples, and as many changes in the workers, wait while nothing can be stored.
 const MOST_WAITING: usize = 1024;
 
@@ -48,6 +49,9 @@ pub(crate) struct Recorder {
     in_flight: VecDeque<Arc<Batch>>,
     /// Why only totals are being kept, if that is so.
     fault: Option<String>,
+    /// The latest tasks of which only totals were kept. The history cannot know a repeat of one, so this must.
+    summed: BTreeSet<TaskId>,
+    summed_in_order: VecDeque<TaskId>,
     /// The recorded ends that each agent still keeps, and when the agents are to be told.
     unconfirmed: BTreeMap<AgentId, Vec<TaskId>>,
     confirmation_due: Option<Time>,
@@ -60,7 +64,8 @@ struct Pending {
     /// Each record, with its size.
     tasks: Vec<(TaskRecord, usize)>,
     unlisted: Summary,
-    ended: Option<Time>,
+    /// The framework as it last was, in case the registry forgets it before it is proposed.
+    framework: Option<FrameworkRecord>,
 }
 
 impl Recorder {
@@ -95,7 +100,7 @@ impl Recorder {
     /// Notes that a framework has ended, and when if that is known.
     pub(crate) fn note_framework(&mut self, view: &View<'_>, id: FrameworkId, ended: Option<Time>) {
         if self.is_on(view.registry) {
-            self.pending.entry(id).or_default().ended = ended;
+            self.pending.entry(id).or_default().framework = view.registry.framework_record(id, ended);
             self.propose_by(view.now + BATCH_DELAY);
         }
     }
@@ -103,6 +108,11 @@ impl Recorder {
     pub(crate) fn note_task(&mut self, registry: &Registry, task: TaskRecord, now: Time) {
         if !self.is_on(registry) {
             return;
+        }
+        let agent_name = registry.agents.get(&task.agent).map(|agent| agent.info.name.clone());
+        let task = TaskRecord { agent_name, ..within_its_time(task, registry, now) };
+        if self.summed.contains(&task.id) {
+            return self.confirm_later(&task, now);
         }
         if self.in_flight.len() >= MOST_IN_FLIGHT {
             self.set_fault(Some("the masters' log has stalled".into()));
@@ -122,6 +132,7 @@ impl Recorder {
         let last = self.last_sample.replace(sample.clone());
         let is_news = last.is_some_and(|last| (&last.totals, &last.pools) != (&sample.totals, &sample.pools));
         self.samples.push(sample);
+        self.samples.drain(..self.samples.len().saturating_sub(MOST_WAITING));
         self.propose_by(view.now + if is_news { BATCH_DELAY } else { IDLE_DELAY });
     }
 
@@ -132,6 +143,7 @@ impl Recorder {
         if workers.is_in_use() && self.is_on(view.registry) && self.last_workers.replace(count) != Some(count)
         {
             self.workers.push((view.now, count));
+            self.workers.drain(..self.workers.len().saturating_sub(MOST_WAITING));
             self.propose_by(view.now + BATCH_DELAY);
         }
         let is_due = self.in_flight.is_empty() && self.due.is_some_and(|due| due <= view.now);
@@ -156,11 +168,13 @@ impl Recorder {
     /// Proposes all that is pending, in batches of a bounded size.
     fn propose(&mut self, view: &View<'_>) {
         (self.due, self.pending_bytes) = (None, 0);
-        let (samples, workers) = (latest(&mut self.samples), latest(&mut self.workers));
+        let (samples, workers) = (std::mem::take(&mut self.samples), std::mem::take(&mut self.workers));
         let mut batch = Batch { frameworks: Vec::new(), samples, workers };
         let mut bytes = 0;
-        for (id, Pending { tasks, mut unlisted, ended }) in std::mem::take(&mut self.pending) {
-            let framework = view.registry.framework_record(id, ended);
+        for (id, Pending { tasks, mut unlisted, framework }) in std::mem::take(&mut self.pending) {
+            let framework = framework
+                .filter(|known| known.end.is_some())
+                .or_else(|| view.registry.framework_record(id, None));
             let mut tasks = tasks.into_iter();
             loop {
                 let (framework, unlisted) = (framework.clone(), std::mem::take(&mut unlisted));
@@ -210,20 +224,27 @@ impl Recorder {
         for FrameworkUpdate { id, framework, tasks, unlisted } in &batch.frameworks {
             let pending = self.pending.entry(*id).or_default();
             pending.unlisted.merge(unlisted);
-            pending.ended =
-                pending.ended.or(framework.as_ref().and_then(|framework| framework.end.as_ref()?.at));
+            pending.framework = pending.framework.take().or_else(|| framework.clone());
             for task in tasks {
                 self.keep_only_totals(task, now);
             }
         }
-        self.samples.splice(..0, batch.samples.iter().cloned());
-        self.workers.splice(..0, batch.workers.iter().copied());
+        self.samples.extend_from_slice(&batch.samples);
+        self.samples.sort_by_key(|sample| sample.at);
+        self.workers.extend_from_slice(&batch.workers);
+        self.workers.sort_unstable();
         self.propose_by(now + RETRY_DELAY);
     }
 
     fn keep_only_totals(&mut self, task: &TaskRecord, now: Time) {
-        self.pending.entry(task.id.framework).or_default().unlisted.add(task);
-        // Nothing would tell a repeat of this end from news, so the agent is to drop it at once.
+        if self.summed.insert(task.id) {
+            self.pending.entry(task.id.framework).or_default().unlisted.add(task);
+            self.summed_in_order.push_back(task.id);
+        }
+        if let Some(oldest) = self.summed_in_order.pop_front_if(|_| self.summed.len() > MOST_SUMMED) {
+            self.summed.remove(&oldest);
+        }
+        // No other leader could tell a repeat of this end from news, so the agent is to drop it at once.
         self.confirm_later(task, now);
         self.confirmation_due = Some(now);
     }
@@ -265,11 +286,17 @@ impl Recorder {
             in_flight.map(|sent| update(sent.id, sent.tasks.clone(), Summary::default())).collect();
         for (&id, pending) in &self.pending {
             let tasks = pending.tasks.iter().map(|(task, _)| task.clone()).collect();
-            frameworks.push(update(id, tasks, pending.unlisted.clone()));
+            let mut waiting = update(id, tasks, pending.unlisted.clone());
+            waiting.framework = waiting.framework.or_else(|| pending.framework.clone());
+            frameworks.push(waiting);
         }
         let mut live = BTreeMap::<_, Vec<_>>::new();
         for (id, task) in view.tasks.range(..).filter(|(_, task)| task.is_live()) {
-            live.entry(id.framework).or_default().push(task.as_record(id, view.now));
+            live.entry(id.framework).or_default().push(within_its_time(
+                task.as_record(id, view.now),
+                view.registry,
+                view.now,
+            ));
         }
         frameworks.extend(live.into_iter().map(|(id, tasks)| update(id, tasks, Summary::default())));
         let mut warnings = Vec::from_iter(self.fault.clone());
@@ -280,7 +307,14 @@ impl Recorder {
     }
 }
 
-/// Empties a list of what waits, and gives as much of its end as is worth keeping.
-fn latest<T>(waiting: &mut Vec<T>) -> Vec<T> {
-    std::mem::take(waiting).into_iter().rev().take(MOST_WAITING).rev().collect()
+/// Moves a task into the time in which it can have run, since an agent's clock can be wrong.
+fn within_its_time(task: TaskRecord, registry: &Registry, now: Time) -> TaskRecord {
+    let before = |time: Time, length: Duration| Time(time.0.saturating_sub(length.as_micros() as u64));
+    let submitted = registry.frameworks.get(&task.id.framework).map(|framework| framework.submitted);
+    let earliest = submitted.unwrap_or(before(now, limits::LONGEST_WAIT));
+    let length = task.ended.since(task.launched).min(now.since(earliest));
+    let ended = task.ended.max(earliest + length).min(now);
+    let launched = before(ended, length);
+    let started = task.started.map(|started| (launched + started.since(task.launched)).min(ended));
+    TaskRecord { launched, started, ended, ..task }
 }

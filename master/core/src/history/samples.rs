@@ -20,6 +20,8 @@ impl Samples {
     pub(crate) fn add(&mut self, sample: &Sample) {
         for (samples, span) in self.0.iter_mut().zip(Span::ALL) {
             let step = span.length() / limits::SAMPLES as u32;
+            // Those are from a leader whose clock was ahead, and would keep out every sample until that time.
+            while samples.pop_back_if(|last| last.at > sample.at).is_some() {}
             // A timer can be a little late one time, and on time the next.
             if samples.back().is_none_or(|last| sample.at.since(last.at) + SAMPLE_INTERVAL / 2 >= step) {
                 samples.push_back(sample.clone());

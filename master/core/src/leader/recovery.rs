@@ -127,11 +127,9 @@ impl Core {
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
         };
-        let is_presumed = verdict.is_some();
+
         self.tasks.write_off(id, verdict, self.now);
-        if is_presumed && let Some(task) = self.tasks.get(id) {
-            self.record_end(TaskRecord { is_presumed, ..task.as_record(id, self.now) });
-        }
+        self.presume_end(id);
         self.announce_end(id);
     }
 

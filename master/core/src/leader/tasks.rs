@@ -12,9 +12,7 @@ use tender_protocol::messages::agent::{ToAgent, Usage};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{
-    AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Time, Version, Work, limits,
-};
+use tender_protocol::{AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Version, Work, limits};
 
 use super::Core;
 use crate::admission::Outcome;
@@ -68,18 +66,15 @@ impl Core {
         Ok(())
     }
 
-    /// Has an end recorded. An agent's clock can be wrong, so the task is moved into the time in which it can have run.
-    pub(super) fn record_end(&mut self, mut task: TaskRecord) {
-        let submitted = self.registry.frameworks.get(&task.id.framework).map(|framework| framework.submitted);
-        let earliest =
-            submitted.unwrap_or(Time(self.now.0.saturating_sub(limits::LONGEST_WAIT.as_micros() as u64)));
-        let length = task.ended.since(task.launched).min(self.now.since(earliest));
-        let ended = task.ended.max(earliest + length).min(self.now);
-        let launched = Time(ended.0 - length.as_micros() as u64);
-        task.started = task.started.map(|started| (launched + started.since(task.launched)).min(ended));
-        (task.launched, task.ended) = (launched, ended);
-        task.agent_name = self.registry.agents.get(&task.agent).map(|agent| agent.info.name.clone());
+    pub(super) fn record_end(&mut self, task: TaskRecord) {
         self.controllers.recorder.note_task(&self.registry, task, self.now);
+    }
+
+    /// Records a retired task whose agent has listed it as ended, and whose status has never come.
+    pub(super) fn presume_end(&mut self, id: TaskId) {
+        if let Some(task) = self.tasks.presume_end(id, self.now) {
+            self.record_end(task);
+        }
     }
 
     /// Tells an agent which ends it need not keep. One of version 1 keeps none.
@@ -115,6 +110,7 @@ impl Core {
         self.tasks.update(id, |task| {
             task.retired |= task.epoch.agent == agent && !task.is_live() && sequence >= task.sequence;
         });
+        self.presume_end(id);
         self.forget_kill_if_done(agent, id);
     }
 

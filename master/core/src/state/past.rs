@@ -93,9 +93,9 @@ impl Registry {
         self.archives.get(&agent)?.packs.get(user).copied()
     }
 
-    /// The size of the user's packs, but for that of one agent.
-    pub fn archived_bytes(&self, user: &User, but_for: AgentId) -> u64 {
-        let others = self.archives.iter().filter(|(agent, _)| **agent != but_for);
+    /// The size of the user's packs, but for that of an agent which is about to be replaced.
+    pub fn archived_bytes(&self, user: &User, but_for: Option<AgentId>) -> u64 {
+        let others = self.archives.iter().filter(|(agent, _)| Some(**agent) != but_for);
         others.filter_map(|(_, archive)| archive.packs.get(user)).map(|pack| pack.size).sum()
     }
 

@@ -49,9 +49,9 @@ fn full_history() -> History {
 fn the_stored_format_is_unchanged() {
     assert_eq!(Version::NEWEST, Version(2), "a new version needs its files, and must read the old ones");
     let reader = full_history().read().unwrap();
-    let Tables { state, frameworks, owners, chunks, hours, workers } = &reader.tables;
+    let Tables { state, frameworks, owners, names, chunks, hours, workers } = &reader.tables;
     let mut lines = String::new();
-    for table in [state, frameworks, owners, chunks, hours, workers] {
+    for table in [state, frameworks, owners, names, chunks, hours, workers] {
         for row in table.iter().unwrap() {
             let (key, value) = row.unwrap();
             lines += &format!("{}:{}\n", hex::encode(key.value()), hex::encode(value.value()));

@@ -4,9 +4,10 @@
 //! user, has most masters fetch those, and only then stores where they are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use tender_core::state::Archive;
 use tender_core::{Archiving, Event};
@@ -37,14 +38,19 @@ async fn archive(
     let agent = leader.peers.get(order.session).context("its agent is not connected")?;
     let by_user = by_owner(shared, list(&agent).await?).await?;
     let room_of = |user| {
-        let used = shared.consensus.with_registry(|registry| registry.archived_bytes(user, order.agent));
-        Room { user, bytes: options.output_quota.as_u64().saturating_sub(used), quota: options.output_quota }
+        let used =
+            shared.consensus.with_registry(|registry| registry.archived_bytes(user, Some(order.agent)));
+        Room {
+            user,
+            dir: &shared.dir,
+            bytes: options.output_quota.as_u64().saturating_sub(used),
+            quota: options.output_quota,
+        }
     };
     // The sizes are checked first, so that a worker which has to stay is not read again and again.
     for (user, outputs) in &by_user {
         let bytes = outputs.iter().map(|output| output.bytes).fold(0, u64::saturating_add);
-        room_of(user).check(bytes)?;
-        ensure!(Space::is_left(&shared.dir, bytes), "the leading master's disk is too full");
+        room_of(user).check(0, bytes)?;
     }
     let mut packs = Vec::new();
     for (user, outputs) in &by_user {
@@ -52,6 +58,8 @@ async fn archive(
         packs.push((user, blob, file));
     }
     for (user, blob, _) in &packs {
+        // Other workers may have been archived meanwhile.
+        room_of(user).check(blob.size, 0)?;
         shared.replicate(user, &[*blob].into(), None).await?;
     }
     let archive = Box::new(Archive {
@@ -65,16 +73,20 @@ async fn archive(
     Ok(())
 }
 
-/// What is left of a user's quota.
+/// What is left of a user's quota, and of the disk.
 struct Room<'a> {
     user: &'a User,
+    dir: &'a Path,
     bytes: u64,
     quota: ByteSize,
 }
 
 impl Room<'_> {
-    fn check(&self, bytes: u64) -> Result<()> {
-        let Room { user, quota, .. } = self;
+    /// Checks that `more` bytes can join those that have been written.
+    fn check(&self, written: u64, more: u64) -> Result<()> {
+        let Room { user, dir, quota, .. } = self;
+        let bytes = written.saturating_add(more);
+        ensure!(more == 0 || Space::is_left(dir, more), "the leading master's disk is too full");
         ensure!(
             bytes <= self.bytes,
             "{} of {user} would exceed the master's --output-quota of {quota}",
@@ -151,7 +163,8 @@ async fn pack(
     .await
 }
 
-/// Copies one log or file. What the agent refuses could not be read if the worker stayed either, so that is no error.
+/// Copies one log or file. A file that the agent will not open, such as another user's, could not be read if the
+/// worker stayed either, so that refusal is kept in its place.
 async fn copy(
     agent: &Peer,
     entry: &mut Entry,
@@ -161,16 +174,17 @@ async fn copy(
     let mut stream =
         match open(agent, &Read { task: entry.task, target: entry.target.clone(), from: 0 }).await? {
             Ok(stream) => stream,
-            Err(refusal) => return Ok(Some(refusal)),
+            Err(refusal) if matches!(entry.target, Target::File(_)) => return Ok(Some(refusal)),
+            Err(refusal) => bail!(refusal),
         };
     loop {
         match receive(&mut stream).await? {
             Piece::Data { offset, bytes } => {
-                room.check(pack.size() + bytes.len() as u64)?;
+                room.check(pack.size(), bytes.len() as u64)?;
                 pack.write(entry, offset, &bytes).await?;
             }
             Piece::End => return Ok(None),
-            Piece::Failed(refusal) => return Ok(Some(refusal)),
+            Piece::Failed(refusal) => bail!("reading from {} has failed: {refusal}", entry.task),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A pack: one user's logs and results from one worker, in one file. It is a stored format.
 //!
-//! The content of each log and file comes first. An index follows, and then its version and its length, as four and
-//! as eight big-endian bytes. The pack is a kept file, and so is named by its hash.
+//! The content of each log and file comes first. An index follows, and then its CRC-32, its version and its length, as
+//! four, four and eight big-endian bytes.
 
 use std::io::{self, SeekFrom};
 use std::path::Path;
@@ -14,10 +14,11 @@ use tender_net::transfer::PIECE_BYTES;
 use tender_protocol::crypto::Hasher;
 use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
 use tender_protocol::{Blob, Refusal, SandboxPath, TaskId, Version, codec};
+use tender_sys::blocking;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
 
-const TRAILER_BYTES: u64 = 12;
+const TRAILER_BYTES: i64 = 16;
 
 /// One log or file in a pack.
 #[derive(Serialize, Deserialize)]
@@ -28,11 +29,11 @@ pub(super) struct Entry {
     pub(super) parts: Vec<Part>,
     /// How long it was, with what is missing.
     pub(super) length: u64,
-    /// Why the agent could not give all of it, if it could not.
+    /// Why the agent would not give it, if it would not.
     pub(super) failure: Option<Refusal>,
 }
 
-/// An unbroken part of a log or a file.
+/// A piece of a log or a file, as its agent sent it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Part {
     /// Where it begins in the log or the file.
@@ -40,6 +41,7 @@ pub(super) struct Part {
     /// Where it begins in the pack.
     position: u64,
     length: u64,
+    checksum: u32,
 }
 
 /// A pack that is being written. Dropping it removes the file.
@@ -64,10 +66,13 @@ impl PackWriter {
     /// Adds the next piece of an entry.
     pub(super) async fn write(&mut self, entry: &mut Entry, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let length = bytes.len() as u64;
-        match entry.parts.last_mut() {
-            Some(last) if last.offset.saturating_add(last.length) == offset => last.length += length,
-            _ if length > 0 => entry.parts.push(Part { offset, position: self.size(), length }),
-            _ => {}
+        if length > 0 {
+            entry.parts.push(Part {
+                offset,
+                position: self.size(),
+                length,
+                checksum: crc32fast::hash(bytes),
+            });
         }
         entry.length = offset.saturating_add(length);
         self.append(bytes).await
@@ -80,7 +85,10 @@ impl PackWriter {
     /// Writes the index, and makes the content durable.
     pub(super) async fn finish(mut self) -> io::Result<(Blob, TempPath)> {
         let index = codec::encode(Version::NEWEST, &self.index)?;
-        for bytes in [&index[..], &Version::NEWEST.0.to_be_bytes(), &(index.len() as u64).to_be_bytes()] {
+        let checksum = crc32fast::hash(&index).to_be_bytes();
+        for bytes in
+            [&index[..], &checksum, &Version::NEWEST.0.to_be_bytes(), &(index.len() as u64).to_be_bytes()]
+        {
             self.append(bytes).await?;
         }
         self.file.flush().await?;
@@ -101,9 +109,16 @@ pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> 
         Target::Log(output, _) | Target::Tail(output, _) => Target::Log(*output, Follow::No),
         Target::File(_) | Target::Outputs => target.clone(),
     };
-    let index = read_index(&mut pack).await?;
-    let Some(entry) = index.into_iter().find(|entry| entry.task == *task && is_same(&entry.target, &wanted))
-    else {
+    let (task_id, index) = (*task, read_index(&mut pack).await);
+    let find = move || {
+        let (version, index) = index?;
+        let entries: Vec<Entry> = codec::decode_stored(version, &index)?;
+        io::Result::Ok(
+            entries.into_iter().find(|entry| entry.task == task_id && is_same(&entry.target, &wanted)),
+        )
+    };
+    let Ok(found) = blocking(find).await else { return stream.send.write(&Answer::Err(damaged())).await };
+    let Some(entry) = found else {
         let why = match target {
             Target::File(path) => format!(
                 "the worker of {task} has been stopped, and {:?} was not among the task's results",
@@ -113,23 +128,34 @@ pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> 
         };
         return stream.send.write(&Answer::Err(Refusal::NotFound(why))).await;
     };
+    if let Some(refusal) = entry.failure {
+        return stream.send.write(&Answer::Err(refusal)).await;
+    }
     stream.send.write(&Answer::Ok(Reply::Proceed)).await?;
     let mut offset = if let Target::Tail(..) = target { entry.length.saturating_sub(*from) } else { *from };
     for part in &entry.parts {
         let end = part.offset.saturating_add(part.length);
         offset = offset.max(part.offset);
-        while offset < end {
-            let mut bytes = vec![0; (end - offset).min(PIECE_BYTES as u64) as usize];
-            pack.seek(SeekFrom::Start(part.position + (offset - part.offset))).await?;
-            let length = pack.read_exact(&mut bytes).await? as u64;
-            stream.send.write(&Piece::Data { offset, bytes: bytes.into() }).await?;
-            offset += length;
+        if offset < end {
+            let mut bytes = vec![0; part.length as usize];
+            pack.seek(SeekFrom::Start(part.position)).await?;
+            pack.read_exact(&mut bytes).await?;
+            if crc32fast::hash(&bytes) != part.checksum {
+                return stream.send.write(&Piece::Failed(damaged())).await;
+            }
+            let bytes = Bytes::from(bytes).slice((offset - part.offset) as usize..);
+            stream.send.write(&Piece::Data { offset, bytes }).await?;
+            offset = end;
         }
     }
     if offset < entry.length {
         stream.send.write(&Piece::Data { offset: entry.length, bytes: Bytes::new() }).await?;
     }
-    stream.send.write(&entry.failure.map_or(Piece::End, Piece::Failed)).await
+    stream.send.write(&Piece::End).await
+}
+
+fn damaged() -> Refusal {
+    Refusal::Invalid("the leading master's copy of what was kept of the worker is damaged".into())
 }
 
 /// Whether two targets name the same thing, as `out` and `./out` do.
@@ -141,12 +167,18 @@ fn is_same(one: &Target, other: &Target) -> bool {
     }
 }
 
-async fn read_index(pack: &mut File) -> io::Result<Vec<Entry>> {
-    let end = pack.seek(SeekFrom::End(-TRAILER_BYTES.cast_signed())).await?;
+/// The encoded index, and the version that it is in.
+async fn read_index(pack: &mut File) -> io::Result<(Version, Vec<u8>)> {
+    let end = pack.seek(SeekFrom::End(-TRAILER_BYTES)).await?;
+    let checksum = pack.read_u32().await?;
     let version = Version::of_stored(pack.read_u32().await?.into()).map_err(io::Error::other)?;
     let length = pack.read_u64().await?.min(end);
     let mut index = vec![0; length as usize];
     pack.seek(SeekFrom::Start(end - length)).await?;
     pack.read_exact(&mut index).await?;
-    Ok(codec::decode_stored(version, &index)?)
+    if crc32fast::hash(&index) == checksum {
+        Ok((version, index))
+    } else {
+        Err(io::ErrorKind::InvalidData.into())
+    }
 }

@@ -16,6 +16,9 @@ use tender_sys::blocking;
 
 use crate::rpc::Shared;
 
+/// How many requests read the history at once. Each takes a thread, which uploads and the audit log need too.
+pub(crate) const MOST_READERS: usize = 4;
+
 /// Whether the history can have a part in the answer to this request.
 pub(crate) fn concerns(request: &Request) -> bool {
     matches!(
@@ -38,8 +41,11 @@ pub(crate) async fn complete(
 ) -> Answer {
     let mut reply = if needs_history(&request, &answer) {
         let (own, rights, is_polled) = (shared.clone(), rights.clone(), is_polled(&answer));
+        // A history that cannot be read must not keep anybody from looking at what the leader has.
+        let fallback = (!asks_for_ended(&request)).then(|| answer.clone().ok()).flatten();
         let look = move |history: &Reader| recall(history, &own, request, answer, &rights);
-        if is_polled { glance(shared, look).await? } else { consult(shared, look).await? }
+        let recalled = if is_polled { glance(shared, look).await } else { consult(shared, look).await };
+        recalled.or_else(|refusal| fallback.ok_or(refusal))?
     } else {
         answer?
     };
@@ -65,6 +71,7 @@ pub(super) async fn consult<T: Send + 'static>(
     look: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
 ) -> Result<T, Refusal> {
     if shared.history.backlog() > 0 {
+        let _permit = shared.history_readers.acquire().await;
         let history = shared.history.clone();
         // On a full disk what has been written is still worth reading, and the upkeep reports the failure.
         let _ = blocking(move || history.flush()).await;
@@ -77,6 +84,7 @@ async fn glance<T: Send + 'static>(
     shared: &Shared,
     look: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
 ) -> Result<T, Refusal> {
+    let _permit = shared.history_readers.acquire().await;
     let history = shared.history.clone();
     let read = move || look(&history.read()?);
     let as_refusal =
@@ -96,6 +104,16 @@ fn needs_history(request: &Request, answer: &Answer) -> bool {
         (_, Err(Refusal::NotFound(_) | Refusal::FrameworkEnded(_))) => true,
         _ => false,
     }
+}
+
+/// Whether the core's answer alone would be a wrong one.
+fn asks_for_ended(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Tasks { .. }
+            | Request::Frameworks { ended_too: true, is_recent_only: false, .. }
+            | Request::HistoryFault
+    )
 }
 
 /// Whether clients ask this again and again, and the history adds only what can be a moment old.

@@ -12,7 +12,7 @@ pub(super) const LEADER_SILENCE: Duration = Duration::from_secs(1);
 /// A leader that no majority has answered for this long sends its peers away.
 pub(super) const MAJORITY_SILENCE: Duration = Duration::from_secs(2);
 /// The time limit for a snapshot to be sent and stored.
-pub(super) const SNAPSHOT: Duration = Duration::from_secs(300);
+pub(super) const SNAPSHOT: Duration = Duration::from_secs(3600);
 /// The time limit for a master to fetch the files of one submission.
 pub(super) const FILES: Duration = Duration::from_secs(3600);
 /// The time limit for the leader to carry out a request, or to be first answered by a master that joins.

@@ -56,6 +56,12 @@ impl KeptFiles {
 }
 
 impl Shared {
+    /// What the user's files may come to. Packs are among them, but have a quota of their own.
+    pub(super) fn upload_quota(&self, user: &User) -> u64 {
+        self.file_quota
+            .saturating_add(self.consensus.with_registry(|registry| registry.archived_bytes(user, None)))
+    }
+
     /// Opens a file for another master, if this one has a sound copy.
     pub(super) async fn open_file(&self, user: &User, blob: Blob) -> Option<tokio::fs::File> {
         let entry = self.files.find(user, blob)?;
@@ -69,7 +75,7 @@ impl Shared {
         let (shared, owner) = (self.clone(), user.clone());
         let reserve = move || {
             let within = |quota| shared.files.reserve(&owner, blob, quota);
-            within(shared.file_quota).or_else(|_| within(u64::MAX))
+            within(shared.upload_quota(&owner)).or_else(|_| within(u64::MAX))
         };
         let entry = blocking(reserve).await?;
         if let Some(_vacancy) = entry.lock_for_fill().await {

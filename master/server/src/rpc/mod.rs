@@ -24,7 +24,7 @@ use tender_net::{InboxSender, LinkError};
 use tender_protocol::{Digest, Refusal, limits};
 use tender_sys::Backoff;
 use tender_sys::cache::Cache;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::audit_log::AuditLog;
 use crate::raft::Consensus;
@@ -43,6 +43,7 @@ pub struct Shared {
     pub authority: Authority,
     pub(crate) audit_log: AuditLog,
     pub(crate) history: Arc<History>,
+    pub(crate) history_readers: Semaphore,
     /// The data directory.
     pub(crate) dir: PathBuf,
     /// Where browsers reach this master, with no slash at the end.

@@ -28,8 +28,9 @@ impl Exchange {
         let refusal = |error| storage_refusal(&error, self.shared.file_quota);
         let stream = &mut self.stream;
         let shared = self.shared.clone();
-        let entry =
-            blocking(move || shared.files.reserve(&user, blob, shared.file_quota)).await.map_err(refusal)?;
+        let entry = blocking(move || shared.files.reserve(&user, blob, shared.upload_quota(&user)))
+            .await
+            .map_err(refusal)?;
         if let Some(_vacancy) = entry.lock_for_fill().await {
             answer(stream, Ok(Reply::Proceed)).await.map_err(refusal)?;
             stream.receive.set_limit(2 * transfer::PIECE_BYTES);
@@ -96,7 +97,7 @@ impl Exchange {
 
         let (files, owner, shared) = (submission.files(), user.clone(), self.shared.clone());
         let reserve = move || {
-            let reserve = |blob| Ok((blob, shared.files.reserve(&owner, blob, shared.file_quota)?));
+            let reserve = |blob| Ok((blob, shared.files.reserve(&owner, blob, shared.upload_quota(&owner))?));
             files.into_iter().map(reserve).collect::<io::Result<BTreeMap<_, _>>>()
         };
         let entries = blocking(reserve).await.map_err(refusal)?;
@@ -131,7 +132,8 @@ impl Exchange {
             let backup = Backup::new(&shared.authority, &registry, &shared.files)?;
             let mut hasher = Hasher::default();
             // The registry is taken first, so the history has every batch that it counts.
-            shared.history.flush()?;
+            // If those cannot be written, the backup is still worth having, and a restore notes the gap.
+            let _ = shared.history.flush();
             let history = shared.history.read()?;
             backup.clone().write_with(&history, &mut hasher)?;
             anyhow::Ok((backup, history, hasher.finish()))

@@ -14,6 +14,7 @@ use redb::{
     Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
     WriteTransaction,
 };
+use rustix::fs::FallocateFlags;
 use tender_protocol::Version;
 
 use super::commit_counter::CommitCounter;
@@ -28,6 +29,8 @@ pub(super) const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("va
 /// The table whose one row is the snapshot's registry, which is too large to share pages with the values.
 pub(super) const SNAPSHOT: TableDefinition<&str, &[u8]> = TableDefinition::new("snapshot");
 
+/// How much disk space is claimed beyond the file's end, so that the master works on while something fills the disk.
+const RESERVE_BYTES: u64 = 2 << 20;
 const CACHE_BYTES: usize = 1 << 20;
 
 /// The open database.
@@ -98,7 +101,18 @@ impl StoreFile {
         transaction.open_table(META)?.insert("commits", commits)?;
         transaction.commit()?;
         self.check_still_linked()?;
+        let _ = self.claim_space();
         Ok(self.counter.note(commits)?)
+    }
+
+    /// Has the file system set aside the whole file, which redb leaves sparse, and some more.
+    fn claim_space(&self) -> std::io::Result<()> {
+        let file = self.path.metadata()?;
+        if file.blocks() * 512 < file.len() + RESERVE_BYTES {
+            let open = File::options().write(true).open(&self.path)?;
+            rustix::fs::fallocate(open, FallocateFlags::KEEP_SIZE, 0, file.len() + RESERVE_BYTES)?;
+        }
+        Ok(())
     }
 
     /// Fails if the path no longer leads to the open file. That can still be written, but the next start would not

@@ -162,6 +162,16 @@ impl TaskTable {
         allocator.remove_agent(agent);
     }
 
+    /// If a task has been retired with no status of its end, takes that to be now, and gives its record.
+    pub(crate) fn presume_end(&mut self, id: TaskId, now: Time) -> Option<TaskRecord> {
+        self.get(id).filter(|task| task.retired && task.ended.is_none())?;
+        self.update(id, |task| {
+            task.ended = Some(now);
+            task.cost.cpu_seconds = task.usage.cpu_seconds;
+            TaskRecord { is_presumed: true, ..task.as_record(id, now) }
+        })
+    }
+
     /// Retires a task that its agent will never report on again, with the `end` that the master gives it if it was live.
     /// The agent's account is about to be closed, or has been, so nothing is released.
     pub(crate) fn write_off(&mut self, id: TaskId, end: Option<(TaskState, Reason)>, at: Time) {
@@ -170,8 +180,7 @@ impl TaskTable {
             task.is_unheard = true;
             if let Some((state, reason)) = end {
                 task.state = state;
-                task.ended = Some(at);
-                task.cost.cpu_seconds = task.usage.cpu_seconds;
+
                 task.record(Step { at, state, reason: Some(reason) });
             }
         });

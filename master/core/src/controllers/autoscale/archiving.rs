@@ -1,6 +1,6 @@
 //! Having a drained worker's logs and results moved to the masters before it is stopped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_protocol::{AgentId, Name, Time, Version};
@@ -29,7 +29,8 @@ pub struct Archiving {
 pub(super) struct Archivings {
     by_worker: BTreeMap<Name, Progress>,
     attempts: u64,
-    open: usize,
+    /// The agents for which an attempt is under way. A second could be overtaken by the first.
+    open: BTreeSet<AgentId>,
 }
 
 #[derive(Default)]
@@ -75,11 +76,12 @@ impl Autoscaler {
         }
         let retry = progress.failure.as_ref().map_or(view.now, |(_, retry)| *retry);
         if self.is_due(retry, view.now)
-            && self.archivings.open < MOST_AT_ONCE
+            && self.archivings.open.len() < MOST_AT_ONCE
             && let Some(session) = view.agents.session(agent)
+            && self.archivings.open.insert(agent)
         {
             let all = &mut self.archivings;
-            all.open += 1;
+
             all.attempts += 1;
             all.by_worker.entry(name.clone()).or_default().attempt = Some(all.attempts);
             self.actions.push(Action::Archive(Archiving { agent, session, attempt: all.attempts }));
@@ -90,7 +92,7 @@ impl Autoscaler {
     /// Takes the outcome of an [`Archiving`].
     pub(crate) fn archived(&mut self, order: Archiving, outcome: Result<(), String>, now: Time) {
         self.is_stale = true;
-        self.archivings.open -= 1;
+        self.archivings.open.remove(&order.agent);
         let mut workers = self.archivings.by_worker.iter_mut();
         let Some((name, progress)) = workers.find(|(_, progress)| progress.attempt == Some(order.attempt))
         else {
