@@ -66,7 +66,7 @@ pub mod machine {
     pub use crate::scheduler::core::{Core, Delivery, GangTerms, Terms};
 }
 pub mod peer;
-/// What a scheduler needs that is a command-line program, as `tender run` is. It takes the feature `program`.
+/// Helpers for a scheduler that is a command-line program, as `tender run` is. It takes the feature `program`.
 #[cfg(feature = "program")]
 pub mod program {
     pub use tender_sys::files::{about, read_text};

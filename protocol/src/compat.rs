@@ -8,9 +8,10 @@
 //! | Choosing reserved or unreserved resources | `TaskSpec::unreserved`, `Offer::background`, `Reserve::Replace` |
 //! | A scheduler that cannot wait for a recovery | `Call::Watch`, `Notice::{Found, Recovered, AgentLost}` |
 //! | Calls that are larger than a message | `Call::Preload` |
-//! | Kill policies | `Call::SetGrace`, `ToAgent::SetGrace` |
-//! | Checks | `Supervision::plain_check`, `Probe::Https`, `Reason::Found` |
-//! | Executors | `Process::executor_api` |
+//! | Kill policies | `Call::SetGrace`, `ToAgent::SetGrace`, `ToExecutor::SetGrace` |
+//! | Checks | `Supervision::plain_check`, `Probe::Https`, `Reason::Found`, `HealthCheck::reports_each_failure` |
+//! | Executors | `Process::executor_api`, `FromExecutor::Update` |
+//! | The fetcher | Where a `RemoteFile` goes, and whether its archive is kept |
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

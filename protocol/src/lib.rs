@@ -10,6 +10,7 @@
 extern crate self as tender_protocol;
 
 pub mod codec;
+#[doc(hidden)]
 pub mod compat;
 pub mod crypto;
 pub mod limits;

@@ -1,4 +1,4 @@
-//! Every limit on what a peer or a user may send. `docs/limits.md` lists them for users.
+//! The limits on what a peer or a user may send, but for Mesos's own. `docs/limits.md` lists them for users.
 
 use std::time::Duration;
 

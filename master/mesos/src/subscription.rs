@@ -186,7 +186,7 @@ impl Subscription {
             new.insert(ANY_ROLE);
         }
         if new.len() + stored.len() > MESOS_ROLES {
-            let why = format!("a framework can have at most {} roles in its life", MESOS_ROLES);
+            let why = format!("a framework can have at most {MESOS_ROLES} roles in its life");
             return Err(Refusal::Invalid(why).into());
         }
         // The new roles come first: if the policy refuses one, the scheduler that has the others keeps them.

@@ -21,7 +21,7 @@ pub enum DemandChange<'a> {
     Open,
     /// Stops offers to the framework. Those that it has stay valid.
     Suppress,
-    /// Resumes offers, and lifts the framework's filters.
+    /// Resumes offers, lifts the framework's filters, and ends the back-off of an open one.
     Revive,
     /// Drops the framework's offers, demand, filters and back-off, as when its scheduler disconnects.
     Reset,

@@ -81,7 +81,7 @@ pub struct Allocator {
     /// When a framework will have waited long enough for capacity to be held, or counts as waiting again.
     alarms: BTreeSet<(Time, FrameworkId)>,
     gang_deadlines: BTreeSet<(Time, FrameworkId, DemandId)>,
-    /// Offers that ended along with another of their gang, and have yet to be rescinded.
+    /// Offers that ended along with another of their gang, or with their agent's account, and have yet to be rescinded.
     orphaned: Vec<Offer>,
     /// The agents that can be offered, with the capacity that is reserved for nobody.
     index: AgentIndex,

@@ -162,7 +162,7 @@ impl Bridge {
     /// Applies an ACCEPT. An error means that nothing has been done.
     pub(crate) async fn accept(&mut self, call: mesos::Accept, leader: &impl Leader) -> Result<(), String> {
         if call.operations.len() > MESOS_OPERATIONS {
-            return Err(format!("an ACCEPT can have at most {} operations", MESOS_OPERATIONS));
+            return Err(format!("an ACCEPT can have at most {MESOS_OPERATIONS} operations"));
         }
         let steps: Vec<_> = call.operations.into_iter().map(OperationStep::read).collect::<Result<_, _>>()?;
         match self.begin_accept(&call.offer_ids) {

@@ -20,7 +20,7 @@ pub fn read_call<Head: DeserializeOwned, Call: DeserializeOwned>(
 ) -> Result<(Head, Call), String> {
     // A value of two bytes takes many times that in memory.
     if body.iter().filter(|byte| b",[{".contains(byte)).count() > MESOS_CALL_VALUES {
-        return Err(format!("a call can hold at most {} values", MESOS_CALL_VALUES));
+        return Err(format!("a call can hold at most {MESOS_CALL_VALUES} values"));
     }
     let mut fields: Map<String, Value> = serde_json::from_slice(body)
         .map_err(|error| Reason::text(format!("the body is not a JSON object: {error}")))?;

@@ -91,14 +91,14 @@ impl TaskTable {
         (agent, spec): (AgentId, AgentSpec),
         tasks: &[(HeldTask, bool)],
     ) {
-        self.close_account(allocator, agent);
+        self.strays.retain(|&(holder, _), _| holder != agent);
         let live = tasks.iter().filter(|(held, _)| !held.state.is_terminal());
         let charges = live
             .map(|(held, is_stray)| (if *is_stray { NOBODY } else { held.id.framework }, &held.resources));
         allocator.add_agent(agent, spec, charges);
     }
 
-    /// Takes up a task that its agent reports.
+    /// Takes up a task that its agent reports, and that [`TaskTable::open_account`] has charged for.
     pub(crate) fn adopt(
         &mut self,
         allocator: &mut Allocator,
@@ -144,7 +144,7 @@ impl TaskTable {
         });
     }
 
-    /// Notes a live task that an agent reports, but that cannot be its own.
+    /// Notes a live task that an agent reports, but that cannot be its own. Its account has the charge.
     pub(crate) fn adopt_stray(&mut self, agent: AgentId, held: HeldTask) {
         self.strays.insert((agent, held.id), held.resources);
     }
