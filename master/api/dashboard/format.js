@@ -2,6 +2,8 @@
 
 const WHOLE = new Intl.NumberFormat("en");
 const SHORT = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const LABELS = new Map([
   ["cpus", "CPUs"],
   ["mem", "Memory"],
@@ -20,6 +22,30 @@ export function count(number) {
  */
 export function plural(number, noun) {
   return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/**
+ * A measurement that can be of any size. A small one is not rounded to 0.
+ * @param {number} number
+ */
+export function significant(number) {
+  return number < 100 ? THREE_DIGITS.format(number) : count(Math.round(number));
+}
+
+/** @param {number} number */
+export function compact(number) {
+  return COMPACT.format(number);
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 60) return `${significant(seconds)} s`;
+  return seconds < 3600 ? `${significant(seconds / 60)} min` : `${significant(seconds / 3600)} h`;
+}
+
+/** @param {number[]} numbers */
+export function sum(numbers) {
+  return numbers.reduce((all, one) => all + one, 0);
 }
 
 /** @param {number} part */
@@ -101,6 +127,20 @@ export function moment(time) {
   const clock = date.toLocaleTimeString("en-GB");
   if (date.toDateString() === new Date().toDateString()) return clock;
   return `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${clock.slice(0, 5)}`;
+}
+
+/** @param {number} time */
+export function dayAndTime(time) {
+  return new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+}
+
+/**
+ * As it would be typed into a shell.
+ * @param {string[]} words
+ */
+export function commandLine(words) {
+  const isPlain = /^[\p{L}\p{N}_+=.,:/@%-]+$/u;
+  return words.map((word) => (isPlain.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 }
 
 /**

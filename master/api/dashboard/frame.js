@@ -13,6 +13,7 @@ const SECTIONS = [
   { section: "agents", title: "Agents", key: "a" },
   { section: "tasks", title: "Tasks", key: "t" },
   { section: "scaling", title: "Scaling", key: "s" },
+  { section: "usage", title: "Usage", key: "u" },
 ];
 
 /**

@@ -1,12 +1,14 @@
-// The leader's samples, and the series that charts make of them.
+// The masters' samples, and the series that charts make of them.
 
 import { get } from "./api.js";
+import { COLOURS, coloursOf, OF_THE_REST } from "./colours.js";
 import { label, of, ratio } from "./format.js";
 
 /** @type {Record<string, number>} */
 export const SPAN_MS = { "5m": 300_000, "1h": 3_600_000, "24h": 86_400_000 };
 const FINEST = "5m";
-const COLOURS = 8;
+/** How many samples the masters keep of each span. */
+const SAMPLES = 150;
 
 /** @type {Map<string, Sample[]>} */
 const known = new Map();
@@ -19,6 +21,14 @@ export async function samplesOf(span) {
   const samples = await update(span);
   const latest = span === FINEST ? [] : (await update(FINEST)).slice(-1);
   return [...samples, ...latest.filter(({ at }) => at > (samples.at(-1)?.at ?? ""))];
+}
+
+/**
+ * How far apart two samples can be with none missing between them. One that is merely late makes no gap.
+ * @param {string} span
+ */
+export function gapMsOf(span) {
+  return (2.5 * SPAN_MS[span]) / SAMPLES;
 }
 
 /**
@@ -43,7 +53,7 @@ export function utilisation(samples, kinds) {
   return kinds.map((kind, index) => ({
     name: label(kind),
     colour: `var(--series-${index})`,
-    parts: samples.map(({ used, total }) => ratio(of(used, kind), of(total, kind))),
+    values: samples.map(({ used, total }) => ratio(of(used, kind), of(total, kind))),
   }));
 }
 
@@ -74,16 +84,20 @@ export function poolShares(samples, kind) {
     .filter(({ peak }) => peak > NOISE)
     .sort((one, other) => other.peak - one.peak)
     .slice(0, COLOURS);
+  const colours = coloursOf(
+    "pool",
+    largest.map(({ name }) => name),
+  );
   const series = largest
     .sort((one, other) => one.name.localeCompare(other.name))
-    .map(({ name, parts }, index) => ({
+    .map(({ name, parts }) => ({
       name,
-      parts: parts.map((it) => (it > NOISE ? it : 0)),
-      colour: `var(--series-${index})`,
+      values: parts.map((it) => (it > NOISE ? it : 0)),
+      colour: colours.get(name) ?? OF_THE_REST,
     }));
   const rest = samples.map(({ used, total }, index) => {
-    const part = series.reduce((left, { parts }) => left - parts[index], ratio(of(used, kind), of(total, kind)));
+    const part = series.reduce((left, { values }) => left - values[index], ratio(of(used, kind), of(total, kind)));
     return part > NOISE ? part : 0;
   });
-  return rest.some(Boolean) ? [...series, { name: "Other pools", parts: rest, colour: "var(--faint)" }] : series;
+  return rest.some(Boolean) ? [...series, { name: "Other pools", values: rest, colour: OF_THE_REST }] : series;
 }

@@ -13,6 +13,7 @@ import { pools } from "./pages/pools.js";
 import { scaling } from "./pages/scaling.js";
 import { explainSignOut, signInPage, trySignIn } from "./pages/sign-in.js";
 import { task, tasks } from "./pages/tasks.js";
+import { usage } from "./pages/usage.js";
 import { currentRoute, hrefWith } from "./route.js";
 import { empty } from "./widgets.js";
 
@@ -26,6 +27,7 @@ const PAGES = new Map([
   ["agents", [agents, agent]],
   ["tasks", [tasks, task]],
   ["scaling", [scaling]],
+  ["usage", [usage]],
 ]);
 
 /** @type {{key: string, title: string, draw: () => Content}} */

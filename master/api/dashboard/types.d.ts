@@ -24,6 +24,8 @@ interface Sample {
 }
 
 interface Summary {
+  at: string;
+  history_fault: string | null;
   total: Amounts;
   used: Amounts;
   running: number;
@@ -66,16 +68,29 @@ interface Framework {
   pool: string;
   priority: string;
   state: string;
-  finished: number;
-  failed: number;
+  finished: number | null;
+  failed: number | null;
+  /** How many ended tasks are counted, but have no record. */
+  unlisted: number;
   running: number;
   pending: number;
   used: Amounts;
   fair_share: Amounts;
   submitted: string;
+  ended: string | null;
   report: Record<string, string>;
   why?: { waiting: boolean; reason: string };
-  driver_runs?: { task: string; reason: string | null }[];
+}
+
+/** What was run, and what it really used. Each is null if it is unknown or hidden. */
+interface Run {
+  command: string[] | null;
+  cpu_seconds: number | null;
+  peak_mem: number | null;
+}
+
+interface FrameworkDetail extends Framework, Run {
+  driver_runs: { task: string; reason: string | null }[];
 }
 
 interface Agent {
@@ -98,7 +113,7 @@ interface HeatMap {
   percents: (number | null)[];
 }
 
-interface Task {
+interface Task extends Run {
   id: string;
   name: string | null;
   kind: string;
@@ -111,13 +126,42 @@ interface Task {
   reason: string | null;
   resources: Amounts;
   usage: Amounts;
+  user: string | null;
   launched: string;
+  ended: string | null;
 }
 
 interface TaskDetail extends Task {
   ports: number[];
   sandbox: string | null;
   history: { at: string; state: string; reason: string | null }[];
+}
+
+type Grouping = "user" | "pool";
+
+interface UsageRow {
+  user?: string;
+  pool?: string;
+  since?: string;
+  tasks: number;
+  held: Amounts;
+  cpu_hours: number | null;
+  is_cpu_incomplete: boolean;
+}
+
+interface UsageReport {
+  rows: UsageRow[];
+  worker_hours: number;
+  warnings: string[];
+  /** Why the master has refused to make it. */
+  error?: string;
+}
+
+/** One line or layer of a chart, with a value for each of the chart's times. */
+interface Series {
+  name: string;
+  colour: string;
+  values: number[];
 }
 
 interface VirtualElement {

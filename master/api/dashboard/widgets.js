@@ -1,7 +1,7 @@
 // The parts that pages are made of.
 
 import { h } from "./dom.js";
-import { amount, count, moment, of, percent, ratio, sentence } from "./format.js";
+import { amount, commandLine, count, moment, of, percent, ratio, sentence } from "./format.js";
 import { currentRoute, href, hrefWith } from "./route.js";
 
 const TONES = {
@@ -60,6 +60,7 @@ export function empty(title, advice, command) {
  * @param {Content} whenThereAreNone
  */
 export function noRows(listing, filters, whenThereAreNone) {
+  if (listing.next) return empty("Nothing so far", "The master searches a long history in parts. Next goes on.");
   const { section, id, query } = currentRoute();
   if (!listing.error && ![...filters, "after"].some((name) => query[name])) return whenThereAreNone;
   const complaint = listing.error && h("p", null, sentence(listing.error));
@@ -78,6 +79,25 @@ export function noRows(listing, filters, whenThereAreNone) {
  */
 export function notice(tone, content) {
   return h("p.notice", { class: tone }, content);
+}
+
+/** @param {Summary} summary */
+export function historyFault({ history_fault: fault }) {
+  return fault && notice("bad", sentence(fault));
+}
+
+export function unknown() {
+  return h("span.muted", null, "unknown");
+}
+
+/** @param {string[] | null} words The master gives them only to their owner and to operators. */
+export function commandCard(words) {
+  return words && card("Command", null, h("pre.command", null, name(commandLine(words))));
+}
+
+/** @param {string} colour */
+export function swatch(colour) {
+  return h("span.swatch", { style: { background: colour } });
 }
 
 /** @param {string} state */
@@ -102,9 +122,9 @@ export function link(section, id, text) {
   return h("a", { href: href(section, id) }, name(text));
 }
 
-/** @param {string} at */
+/** @param {string | null} at */
 export function time(at) {
-  return h("time", { datetime: at, title: at }, moment(at));
+  return at === null ? unknown() : h("time", { datetime: at, title: at }, moment(at));
 }
 
 /**
@@ -134,8 +154,16 @@ export function cssPercent(part) {
  * @param {Amounts} total
  */
 export function meter(kind, used, total) {
-  const [part, whole] = [of(used, kind), of(total, kind)];
-  const text = [amount(kind, part), h("span.muted", null, ` of ${amount(kind, whole)}`)];
+  return textMeter(of(used, kind), of(total, kind), (value) => amount(kind, value));
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ * @param {(value: number) => string} say
+ */
+export function textMeter(part, whole, say) {
+  const text = [say(part), h("span.muted", null, ` of ${say(whole)}`)];
   return h("div.meter", { title: percent(ratio(part, whole)) }, h("span", null, text), bar(ratio(part, whole)));
 }
 

@@ -12,7 +12,9 @@ const FILES: &[(&str, &str)] = &files![
     "actions.js",
     "api.js",
     "chart.js",
+    "colours.js",
     "controls.css",
+    "cost.js",
     "dom.js",
     "figures.css",
     "filters.js",
@@ -32,8 +34,10 @@ const FILES: &[(&str, &str)] = &files![
     "pages/scaling.js",
     "pages/sign-in.js",
     "pages/tasks.js",
+    "pages/usage.js",
     "route.js",
     "theme.css",
+    "usage.js",
     "widgets.js",
 ];
 

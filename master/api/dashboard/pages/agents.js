@@ -65,7 +65,7 @@ export async function agent({ id }) {
       ]),
     ),
     card("Resources", null, facts(meters)),
-    tasks(),
+    tasks.draw(),
   ];
   return { title: it.name, draw };
 }

@@ -2,17 +2,20 @@
 
 import { change, editable, killButton } from "../actions.js";
 import { get, isOperator, list, mayActFor, path } from "../api.js";
+import { frameworkCost } from "../cost.js";
 import { h } from "../dom.js";
 import { choice, tabs, textFilter } from "../filters.js";
-import { count, percent, resources, sentence, share } from "../format.js";
+import { count, percent, plural, resources, sentence, share } from "../format.js";
 import { href, hrefWith, redraw } from "../route.js";
 import {
   badge,
   bar,
   card,
+  commandCard,
   empty,
   facts,
   heading,
+  historyFault,
   link,
   mark,
   name,
@@ -21,6 +24,7 @@ import {
   pager,
   table,
   time,
+  unknown,
 } from "../widgets.js";
 import { latestTasks } from "./tasks.js";
 
@@ -32,11 +36,11 @@ const LIVE = ["active", "disconnected", "queued", "starting"];
 let knownPools = [];
 
 /** @type {Page} */
-export async function frameworks({ query: { search, pool, sort, after } }) {
+export async function frameworks({ query: { search, pool, user, sort, after } }) {
   const show = choice("show", ["live", "waiting", "all"]);
-  const query = { search, pool, sort: sort ?? "newest", after, waiting: show === "waiting", all: show === "all" };
+  const query = { search, pool, user, sort: sort ?? "newest", after, waiting: show === "waiting", all: show === "all" };
   /** @type {[Listing<Framework>, Summary]} */
-  const [listing, { total }] = await Promise.all([
+  const [listing, summary] = await Promise.all([
     list("frameworks", { ...query, why: true, limit: ROWS }),
     get("summary"),
   ]);
@@ -49,6 +53,7 @@ export async function frameworks({ query: { search, pool, sort, after } }) {
       "Frameworks",
       "Each job and service, with what it has and what it waits for.",
       pool && h("a.button", { href: hrefWith({ pool: null }), title: "Show all pools" }, "Pool ", name(pool), " ×"),
+      user && h("a.button", { href: hrefWith({ user: null }), title: "Show all users" }, "User ", name(user), " ×"),
       textFilter("search", "Name, user or pool"),
       tabs("show", [
         ["live", "Live"],
@@ -56,12 +61,13 @@ export async function frameworks({ query: { search, pool, sort, after } }) {
         ["all", "Ended too"],
       ]),
     ),
+    historyFault(summary),
     h(
       "div.card",
       null,
       listing.rows.length
-        ? table(columns(total), listing.rows, (row) => row.id)
-        : noRows(listing, ["search", "pool"], none),
+        ? table(columns(summary.total), listing.rows, (row) => row.id)
+        : noRows(listing, ["search", "pool", "user"], none),
       pager(listing),
     ),
     poolList(),
@@ -71,41 +77,74 @@ export async function frameworks({ query: { search, pool, sort, after } }) {
 
 /** @type {Page} */
 export async function framework({ id }) {
-  /** @type {[Framework, Summary]} */
-  const [it, { total }] = await Promise.all([get(path`frameworks/${id}`), get("summary")]);
-  const tasks = await latestTasks({ framework: it.id, all: true }, "It has launched none lately.");
-  const driver = it.driver_runs?.at(-1);
+  /** @type {[FrameworkDetail, Summary]} */
+  const [it, summary] = await Promise.all([get(path`frameworks/${id}`), get("summary")]);
+  const tasks = await latestTasks({ framework: it.id, all: true }, "There is no record of any.");
+  const isLive = LIVE.includes(it.state);
+  const hasCost = !isLive || it.cpu_seconds !== null || it.peak_mem !== null;
+  const driver = it.driver_runs.at(-1);
   const kill = killButton(path`frameworks/${it.id}`, it.name, "All its tasks end with it.");
   const draw = () => [
-    heading(name(it.name), `Framework ${it.id}`, LIVE.includes(it.state) && mayActFor(it.user) && kill),
+    heading(name(it.name), `Framework ${it.id}`, isLive && mayActFor(it.user) && kill),
     it.why?.waiting && notice("wary", it.why.reason),
+    historyFault(summary),
     h(
       "div.card",
       null,
       facts([
         ["State", badge(it.state)],
         ["Submitted", time(it.submitted)],
+        ["Ended", !isLive && time(it.ended)],
         ["User", name(it.user)],
         ["Pool", poolEditor(it)],
         ["Priority", priorityEditor(it)],
-        ["Holds", resources(it.used)],
-        ["Finished", count(it.finished)],
-        ["Failed", count(it.failed)],
-        ["Running", count(it.running)],
-        ["Pending", count(it.pending)],
-        ["Share", shareMeter(it, total)],
-        ["Fair share", resources(it.fair_share)],
+        ["Finished", finished(it)],
+        ["Failed", failed(it)],
+        ...(isLive || it.running > 0 ? holdings(it, summary.total) : []),
+        ...(hasCost ? frameworkCost(it, tasks.listing) : []),
         [
           "Driver",
           driver && [link("tasks", driver.task, driver.task), driver.reason && h("small", null, name(driver.reason))],
         ],
       ]),
     ),
+    commandCard(it.command),
     Object.keys(it.report).length > 0 && card("What it reports", null, facts(Object.entries(it.report))),
-    tasks(),
+    it.unlisted > 0 && notice("wary", unlisted(it.unlisted)),
+    tasks.draw(),
     poolList(),
   ];
   return { title: it.name, draw };
+}
+
+/**
+ * @param {Framework} framework
+ * @param {Amounts} total
+ * @returns {[string, Content][]}
+ */
+function holdings(framework, total) {
+  return [
+    ["Running", count(framework.running)],
+    ["Pending", count(framework.pending)],
+    ["Holds", resources(framework.used)],
+    ["Share", shareMeter(framework, total)],
+    ["Fair share", resources(framework.fair_share)],
+  ];
+}
+
+/** @param {Framework} framework */
+function finished({ finished: tasks }) {
+  return tasks === null ? unknown() : count(tasks);
+}
+
+/** @param {Framework} framework */
+function failed({ failed: tasks }) {
+  return tasks === null ? unknown() : h("span", { class: tasks > 0 && "bad" }, count(tasks));
+}
+
+/** @param {number} tasks */
+function unlisted(tasks) {
+  return `The history has no details of ${plural(tasks, "ended task")}, which the counts include but the list does not.`;
 }
 
 /** @param {string} title */
@@ -141,11 +180,6 @@ export function shortReason({ why }) {
  * @returns {import("../widgets.js").Column<Framework>[]}
  */
 function columns(total) {
-  /** @param {Framework} row */
-  const finished = (row) => [
-    count(row.finished),
-    row.failed > 0 && h("small.bad", null, `${count(row.failed)} failed`),
-  ];
   return [
     {
       title: "Framework",
@@ -153,11 +187,16 @@ function columns(total) {
       class: "name",
       cell: (row) => [link("frameworks", row.id, row.name), h("small", null, row.id)],
     },
-    { title: "Submitted", sort: "newest", cell: (row) => time(row.submitted) },
+    {
+      title: "Submitted",
+      sort: "newest",
+      cell: (row) => [time(row.submitted), row.ended && h("small", null, "ended ", time(row.ended))],
+    },
     { title: "User", sort: "user", cell: (row) => name(row.user) },
     { title: "Pool", sort: "pool", cell: poolEditor },
     { title: "Priority", sort: "priority", cell: priorityEditor },
     { title: "Finished", sort: "finished", class: "number", cell: finished },
+    { title: "Failed", sort: "failed", class: "number", cell: failed },
     { title: "Running", sort: "running", class: "number", cell: (row) => count(row.running) },
     { title: "Pending", sort: "pending", class: "number", cell: (row) => count(row.pending) },
     { title: "Share", sort: "share", class: "wide", cell: (row) => shareMeter(row, total) },

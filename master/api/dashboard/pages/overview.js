@@ -1,13 +1,13 @@
 // Who holds the cluster, who is waiting and why.
 
 import { get, list } from "../api.js";
-import { chart } from "../chart.js";
+import { areaChart } from "../chart.js";
 import { h } from "../dom.js";
 import { choice, tabs } from "../filters.js";
-import { amount, count, label, mainKinds, of, percent, plural, ratio, resources } from "../format.js";
-import { poolShares, SPAN_MS, samplesOf, utilisation } from "../history.js";
+import { amount, count, label, mainKinds, of, percent, plural, ratio, resources, sum } from "../format.js";
+import { gapMsOf, poolShares, SPAN_MS, samplesOf, utilisation } from "../history.js";
 import { href } from "../route.js";
-import { badge, bar, card, empty, heading, link, name, table } from "../widgets.js";
+import { badge, bar, card, empty, heading, historyFault, link, name, table } from "../widgets.js";
 import { noAgents } from "./agents.js";
 import { noFrameworks, shareMeter, shortReason } from "./frameworks.js";
 import { complaints } from "./pools.js";
@@ -26,9 +26,10 @@ export async function overview() {
     get("masters"),
     get("policy"),
   ]);
-  const kinds = mainKinds(summary.total).slice(0, 4);
+  // A new leader's total lacks the agents that are yet to report, and their resources are to stay in the charts.
+  const kinds = mainKinds({ ...samples.at(-1)?.total, ...summary.total }).slice(0, 4);
   const kind = choice("resource", kinds);
-  const frame = { times: samples.map((sample) => Date.parse(sample.at)), spanMs: SPAN_MS[span] };
+  const frame = { times: samples.map((sample) => Date.parse(sample.at)), spanMs: SPAN_MS[span], gapMs: gapMsOf(span) };
   const [use, shares] = [utilisation(samples, kinds), poolShares(samples, kind)];
   const draw = () => [
     heading(
@@ -41,7 +42,8 @@ export async function overview() {
       ]),
     ),
     complaints(policy),
-    sum(summary.agents) === 0 && h("div.card", null, noAgents()),
+    historyFault(summary),
+    inAll(summary.agents) === 0 && h("div.card", null, noAgents()),
     h(
       "div.tiles",
       null,
@@ -51,14 +53,14 @@ export async function overview() {
     h(
       "div.pair",
       null,
-      card("Utilisation", null, chart({ title: "Utilisation over time", series: use, ...frame })),
+      card("Utilisation", null, areaChart({ title: "Utilisation over time", series: use, ...frame })),
       card(
         "Share by pool",
         tabs(
           "resource",
           kinds.map((kind) => [kind, label(kind)]),
         ),
-        chart({ title: "Each pool's share over time", series: shares, isStacked: true, ...frame }),
+        areaChart({ title: "Each pool's share over time", series: shares, isStacked: true, ...frame }),
       ),
       card("Who holds the cluster", seeAll({ sort: "share" }), holding(holders.rows, summary.total)),
       card("Who is waiting", seeAll({ sort: "pending", show: "waiting" }), waiting(waiters.rows)),
@@ -68,8 +70,8 @@ export async function overview() {
 }
 
 /** @param {Record<string, number>} counts */
-function sum(counts) {
-  return Object.values(counts).reduce((all, one) => all + one, 0);
+function inAll(counts) {
+  return sum(Object.values(counts));
 }
 
 /** @param {Master} master */
@@ -108,7 +110,7 @@ function resourceTile(kind, summary) {
   return tile(
     label(kind),
     href("pools", "", { resource: kind }),
-    percent(ratio(used, total)),
+    total > 0 ? percent(used / total) : "–",
     detail,
     bar(ratio(used, total)),
   );
@@ -124,13 +126,13 @@ function countTiles({ agents, frameworks, waiting, running, pending }) {
     tile(
       "Agents",
       href("agents"),
-      count(sum(agents)),
+      count(inAll(agents)),
       detail(agents.unreachable > 0 && "bad", trouble || `${count(agents.active)} active`),
     ),
     tile(
       "Frameworks",
       href("frameworks"),
-      count(sum(frameworks)),
+      count(inAll(frameworks)),
       detail(waiting > 0 && "wary", `${count(waiting)} waiting`),
     ),
     tile("Tasks running", href("tasks"), count(running), detail(pending > 0 && "wary", `${count(pending)} pending`)),

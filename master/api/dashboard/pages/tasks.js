@@ -2,12 +2,27 @@
 
 import { killButton } from "../actions.js";
 import { get, isOfInput, list, mayActFor, path, session } from "../api.js";
+import { cpuTime, inUse, peakMemory } from "../cost.js";
 import { h } from "../dom.js";
 import { choice, menuFilter, tabs, textFilter } from "../filters.js";
-import { amount, of, sentence } from "../format.js";
+import { sentence } from "../format.js";
 import { log } from "../log.js";
 import { href } from "../route.js";
-import { badge, card, empty, facts, heading, link, meter, name, noRows, pager, table, time } from "../widgets.js";
+import {
+  badge,
+  card,
+  commandCard,
+  empty,
+  facts,
+  heading,
+  historyFault,
+  link,
+  name,
+  noRows,
+  pager,
+  table,
+  time,
+} from "../widgets.js";
 
 const ROWS = 100;
 const FEW = 20;
@@ -26,17 +41,28 @@ const COLUMNS = [
   },
   { title: "Framework", class: "name", cell: (row) => link("frameworks", row.framework_id, row.framework) },
   { title: "Agent", class: "name", cell: (row) => link("agents", row.agent_id, row.agent) },
-  { title: "Launched", cell: (row) => time(row.launched) },
-  { title: "CPUs in use", class: "wide", cell: (row) => use(row, "cpus") },
-  { title: "Memory in use", class: "wide", cell: (row) => use(row, "mem") },
+  { title: "Launched", cell: (row) => [time(row.launched), row.ended && h("small", null, "ended ", time(row.ended))] },
+  {
+    title: "CPUs in use, or CPU time",
+    class: "wide",
+    cell: (row) => (hasEnded(row) ? cpuTime(row) : inUse(row, "cpus")),
+  },
+  {
+    title: "Memory in use, or peak",
+    class: "wide",
+    cell: (row) => (hasEnded(row) ? peakMemory(row) : inUse(row, "mem")),
+  },
   { title: "State", class: "prose", cell: (row) => [stateOf(row), row.reason && h("small", null, name(row.reason))] },
 ];
 
 /** @type {Page} */
 export async function tasks({ query: { framework, agent, name: part, state, after } }) {
   const all = choice("show", ["live", "all"]) === "all";
-  /** @type {Listing<Task>} */
-  const listing = await list("tasks", { framework, agent, name: part, state, all, after, sort: "newest", limit: ROWS });
+  /** @type {[Listing<Task>, Summary | null]} */
+  const [listing, summary] = await Promise.all([
+    list("tasks", { framework, agent, name: part, state, all, after, sort: "newest", limit: ROWS }),
+    all || ENDED.includes(state) ? get("summary") : null,
+  ]);
   const none = empty(
     all ? "No tasks" : "No task is running",
     "Start some, and follow their use and their logs here.",
@@ -55,6 +81,7 @@ export async function tasks({ query: { framework, agent, name: part, state, afte
         ["all", "Ended too"],
       ]),
     ),
+    summary && historyFault(summary),
     h(
       "div.card",
       null,
@@ -68,16 +95,18 @@ export async function tasks({ query: { framework, agent, name: part, state, afte
 }
 
 /**
- * Gives what draws a card with the first few.
+ * Gives the first few, and what draws a card with them.
  * @param {{framework?: string, agent?: string, all?: boolean}} filter
  * @param {string} whenThereAreNone
  */
 export async function latestTasks({ all, ...filter }, whenThereAreNone) {
   /** @type {Listing<Task>} */
-  const { rows } = await list("tasks", { ...filter, all, sort: "newest", limit: FEW });
+  const listing = await list("tasks", { ...filter, all, sort: "newest", limit: FEW });
+  const { rows } = listing;
   const more = h("a", { href: href("tasks", "", { ...filter, show: all && "all" }) }, "See all");
-  return () =>
+  const draw = () =>
     card("Tasks", more, rows.length ? table(COLUMNS, rows, (row) => row.id) : empty("No tasks", whenThereAreNone));
+  return { listing, draw };
 }
 
 /** @type {Page} */
@@ -99,12 +128,14 @@ export async function task({ id }) {
         ["State", stateOf(it)],
         ["Framework", link("frameworks", it.framework_id, it.framework)],
         ["Agent", link("agents", it.agent_id, it.agent)],
+        ["User", it.user && name(it.user)],
         ["Kind", it.kind],
-        ["CPUs in use", use(it, "cpus")],
-        ["Memory in use", use(it, "mem")],
+        ["Launched", time(it.launched)],
+        ...consumption(it),
         ["Ports", it.ports.slice(0, 8).join(", ")],
       ]),
     ),
+    commandCard(it.command),
     card(
       "Logs",
       tabs("stream", [
@@ -123,7 +154,32 @@ export async function task({ id }) {
 }
 
 /** @param {Task} task */
+function hasEnded({ state }) {
+  return ENDED.includes(state);
+}
+
+/**
+ * @param {Task} task
+ * @returns {[string, Content][]}
+ */
+function consumption(task) {
+  if (hasEnded(task)) {
+    return [
+      ["Ended", time(task.ended)],
+      ["CPU time", cpuTime(task)],
+      ["Peak memory", peakMemory(task)],
+    ];
+  }
+  return [
+    ["CPUs in use", inUse(task, "cpus")],
+    ["Memory in use", inUse(task, "mem")],
+  ];
+}
+
+/** @param {Task} task */
 async function ownerOf(task) {
+  if (task.user) return task.user;
+  // A leader of an older release does not name a task's user.
   try {
     /** @type {Framework} */
     const framework = await get(path`frameworks/${task.framework_id}`);
@@ -150,13 +206,4 @@ function history(task) {
 /** @param {Task} task */
 function stateOf({ state, health }) {
   return [badge(state), state === "running" && health && health !== "unchecked" && badge(health)];
-}
-
-/**
- * @param {Task} task
- * @param {string} kind
- */
-function use({ usage, resources }, kind) {
-  if (kind in usage) return meter(kind, usage, resources);
-  return h("span.muted", { title: "Not measured" }, `– of ${amount(kind, of(resources, kind))}`);
 }
