@@ -1,6 +1,7 @@
 //! Headless Chromium, driven over its DevTools pipe.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
@@ -74,6 +75,15 @@ impl Browser {
 
     pub(super) fn open(&mut self, url: &str) {
         self.call("Page.navigate", json!({"url": url}));
+    }
+
+    pub(super) fn download_to(&mut self, dir: &Path) {
+        self.call("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": dir}));
+    }
+
+    pub(super) fn resize(&mut self, width: u32, height: u32) {
+        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 
     pub(super) fn evaluate(&mut self, expression: &str) -> Value {

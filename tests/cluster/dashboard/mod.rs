@@ -1,6 +1,7 @@
 //! The dashboard in a real browser, worked by keyboard.
 
 mod browser;
+mod history;
 
 use crate::harness::{Scratch, until};
 use crate::web::{Server, answer};
