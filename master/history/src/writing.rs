@@ -128,12 +128,10 @@ impl<'t> Writer<'t> {
                         merged.push(known);
                         continue;
                     }
-                    row.cost.cpu_seconds =
-                        row.cost.cpu_seconds.map(|sum| sum - known.task.cost.cpu_seconds.unwrap_or_default());
                     if is_vague(&new.task) {
                         new.task.ended = new.task.ended.min(known.task.ended).max(new.task.launched);
                     }
-                    row.unmeasured -= u64::from(known.task.is_unmeasured());
+                    unnote_task(row, &known.task);
                     charges.refunded.entry(known.pool).or_default().add(&known.task);
                 }
                 note_task(row, &new.task);
@@ -272,9 +270,13 @@ fn is_vague(task: &TaskRecord) -> bool {
     !task.is_presumed && task.state == TaskState::Lost && task.cost == Cost::default()
 }
 
+/// Adds a task to what its framework's row says of them all. A driver is not the framework's work.
 fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {
     row.last_end = row.last_end.max(Some(task.ended));
-    if row.command.is_none() && !task.id.is_driver() {
+    if task.id.is_driver() {
+        return;
+    }
+    if row.command.is_none() {
         row.command.clone_from(&task.command);
     }
     row.unmeasured += u64::from(task.is_unmeasured());
@@ -282,6 +284,15 @@ fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {
         row.cost.cpu_seconds = Some(row.cost.cpu_seconds.unwrap_or_default() + seconds);
     }
     row.cost.peak_mem = row.cost.peak_mem.max(task.cost.peak_mem);
+}
+
+/// Takes back what [`note_task`] has added for a record that is replaced.
+fn unnote_task(row: &mut FrameworkRow, task: &TaskRecord) {
+    if !task.id.is_driver() {
+        row.unmeasured -= u64::from(task.is_unmeasured());
+        row.cost.cpu_seconds =
+            row.cost.cpu_seconds.map(|sum| sum - task.cost.cpu_seconds.unwrap_or_default());
+    }
 }
 
 fn spanning(ids: &RangeInclusive<FrameworkId>, id: FrameworkId) -> RangeInclusive<FrameworkId> {

@@ -182,3 +182,32 @@ async fn read_index(pack: &mut File) -> io::Result<(Version, Vec<u8>)> {
         Err(io::ErrorKind::InvalidData.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::Output;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_format_is_unchanged_and_damage_to_the_index_is_noticed() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut pack = PackWriter::new(dir.path()).unwrap();
+        let (task, target) = ("fw-7.1.0".parse().unwrap(), Target::Log(Output::Stderr, Follow::No));
+        let mut entry = Entry { task, target, parts: Vec::new(), length: 0, failure: None };
+        pack.write(&mut entry, 5, b"hi").await.unwrap();
+        pack.write(&mut entry, 9, b"").await.unwrap();
+        pack.close(entry);
+        let (_, path) = pack.finish().await.unwrap();
+
+        let mut bytes = std::fs::read(&path).unwrap();
+        assert_eq!(
+            hex::encode(&bytes),
+            "68690107010000010001050002fcac2a93d80900057b791c000000020000000000000012"
+        );
+        assert!(read_index(&mut File::open(&path).await.unwrap()).await.is_ok());
+        bytes[3] ^= 1;
+        std::fs::write(&path, bytes).unwrap();
+        assert!(read_index(&mut File::open(&path).await.unwrap()).await.is_err());
+    }
+}

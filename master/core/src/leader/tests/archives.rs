@@ -74,11 +74,12 @@ fn a_worker_that_has_been_taken_back_needs_its_output_moved_anew() {
     assert_eq!(cloud.harness.core.registry.drain_deadline(outdated.agent), None);
 
     cloud.harness.call(scheduler.session, Call::Finish(Ending::Finished));
-    let [present] = cloud.orders_within(60).try_into().unwrap();
-    for (order, machines) in [(outdated, 1), (present, 0)] {
-        cloud.archived(order, Ok(()));
-        assert_eq!((cloud.orders_within(2), cloud.machines.len()), (vec![], machines));
-    }
+    assert_eq!(cloud.orders_within(60), [], "two attempts could overtake each other");
+    cloud.archived(outdated, Ok(()));
+    let [present] = cloud.orders_within(2).try_into().unwrap();
+    assert_eq!(cloud.machines.len(), 1);
+    cloud.archived(present, Ok(()));
+    assert_eq!((cloud.orders_within(2), cloud.machines.len()), (vec![], 0));
 }
 
 #[test]
