@@ -11,7 +11,7 @@ use crate::several::Masters;
 /// Holds 100 MiB, in one process, as an agent without cgroups can measure no more.
 const HUNGRY: &str = "dd if=/dev/zero of=/dev/null bs=100M count=30 status=none";
 /// Has a child spin until that has had a second of CPU time.
-const BUSY: &str = "(ulimit -t 1; while :; do :; done); true";
+const BUSY: &str = "(until [ $((${14:-0} + ${15:-0})) -ge 100 ]; do read -r stat < /proc/self/stat; set -- $stat; done); true";
 
 #[test]
 fn cpu_time_and_the_peak_of_memory_outlast_the_task_and_the_master() {
