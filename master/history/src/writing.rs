@@ -90,7 +90,8 @@ impl<'t> Writer<'t> {
             || updates.iter().find_map(|update| update.framework.clone()).map(|record| new_row(id, record));
         // Once a framework has been dropped, nothing tells whose a late task is, or whether it has been counted.
         let Some(mut row) = self.tables.framework(id)?.or_else(first) else { return Ok(()) };
-        let (mut tasks, mut charges) = (Vec::new(), Charges::default());
+        let mut tasks = Vec::with_capacity(updates.iter().map(|update| update.tasks.len()).sum());
+        let mut charges = Charges::default();
         for update in updates {
             if let Some(record) = update.framework.as_ref().filter(|_| row.last_seen().is_none()) {
                 row.record = record.clone();
@@ -120,7 +121,7 @@ impl<'t> Writer<'t> {
         while let Some(first) = tasks.peek() {
             let slot = self.tables.slot(first.task.id)?;
             let mut old = slot.tasks()?.into_iter().peekable();
-            let mut merged = Vec::with_capacity(CHUNK_TASKS);
+            let mut merged = Vec::with_capacity(old.len() + tasks.len().min(8 * CHUNK_TASKS));
             while let Some(mut new) = tasks.next_if(|new| slot.reaches(new.task.id)) {
                 merged.extend(std::iter::from_fn(|| old.next_if(|old| old.task.id <= new.task.id)));
                 if let Some(known) = merged.pop_if(|known| known.task.id == new.task.id) {

@@ -61,8 +61,8 @@ pub(crate) struct Recorder {
 /// What is yet to be proposed of one framework.
 #[derive(Default)]
 struct Pending {
-    /// Each record, with its size.
-    tasks: Vec<(TaskRecord, usize)>,
+    /// The records, in runs that each fit a batch, and each run with its size.
+    runs: Vec<(Vec<TaskRecord>, usize)>,
     unlisted: Summary,
     /// The framework as it last was, in case the registry forgets it before it is proposed.
     framework: Option<FrameworkRecord>,
@@ -120,7 +120,14 @@ impl Recorder {
         } else {
             let bytes = codec::encoded_len(&task);
             self.pending_bytes += bytes;
-            self.pending.entry(task.id.framework).or_default().tasks.push((task, bytes));
+            let runs = &mut self.pending.entry(task.id.framework).or_default().runs;
+            match runs.last_mut() {
+                Some((tasks, size)) if *size + bytes <= BATCH_BYTES => {
+                    tasks.push(task);
+                    *size += bytes;
+                }
+                _ => runs.push((vec![task], bytes)),
+            }
         }
         self.propose_by(now + BATCH_DELAY);
     }
@@ -171,30 +178,22 @@ impl Recorder {
         let (samples, workers) = (std::mem::take(&mut self.samples), std::mem::take(&mut self.workers));
         let mut batch = Batch { frameworks: Vec::new(), samples, workers };
         let mut bytes = 0;
-        for (id, Pending { tasks, mut unlisted, framework }) in std::mem::take(&mut self.pending) {
+        for (id, Pending { mut runs, mut unlisted, framework }) in std::mem::take(&mut self.pending) {
             let framework = framework
                 .filter(|known| known.end.is_some())
                 .or_else(|| view.registry.framework_record(id, None));
-            let mut tasks = tasks.into_iter();
-            loop {
+            if runs.is_empty() {
+                runs.push(Default::default());
+            }
+            for (tasks, size) in runs {
                 let (framework, unlisted) = (framework.clone(), std::mem::take(&mut unlisted));
-                let mut update = FrameworkUpdate { id, framework, tasks: Vec::new(), unlisted };
-                bytes += codec::encoded_len(&update);
-                for (task, size) in tasks.by_ref() {
-                    update.tasks.push(task);
-                    bytes += size;
-                    if bytes >= BATCH_BYTES {
-                        break;
-                    }
-                }
-                batch.frameworks.push(update);
-                if bytes >= BATCH_BYTES {
+                let size = size + codec::encoded_len(&(&framework, &unlisted));
+                if bytes + size > BATCH_BYTES {
                     self.send(std::mem::take(&mut batch));
                     bytes = 0;
                 }
-                if tasks.len() == 0 {
-                    break;
-                }
+                batch.frameworks.push(FrameworkUpdate { id, framework, tasks, unlisted });
+                bytes += size;
             }
         }
         self.send(batch);
@@ -285,7 +284,7 @@ impl Recorder {
         let mut frameworks: Vec<_> =
             in_flight.map(|sent| update(sent.id, sent.tasks.clone(), Summary::default())).collect();
         for (&id, pending) in &self.pending {
-            let tasks = pending.tasks.iter().map(|(task, _)| task.clone()).collect();
+            let tasks = pending.runs.iter().flat_map(|(tasks, _)| tasks).cloned().collect();
             let mut waiting = update(id, tasks, pending.unlisted.clone());
             waiting.framework = waiting.framework.or_else(|| pending.framework.clone());
             frameworks.push(waiting);
