@@ -19,10 +19,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use crate::past::{archiving, upkeep};
+use crate::past::upkeep;
 use crate::provider::Provider;
 use crate::raft::{BATCH_BYTES, Consensus};
-use crate::rpc::{CoreAnswer, Input, LeaderState, Peers, Shared};
+use crate::rpc::{CoreAnswer, Input, LeaderState, Peers, Shared, archiving};
 use crate::{AccessFiles, Options};
 
 /// The owner of one term's core.

@@ -1,11 +1,10 @@
 //! What outlasts a leader and a worker: the history, and the output of workers that have been stopped.
 //!
-//! `upkeep` has this master's history written and aged. `recall` completes the core's answers from it. `archiving`
-//! takes a worker's logs and results into `packs`, which are kept files.
+//! `upkeep` has this master's history written and aged. `packs` has the files that hold a worker's logs and results.
+//! What serves these to peers, or takes them from an agent, is in `rpc`.
 
-pub(crate) mod archiving;
 pub(crate) mod packs;
-pub(crate) mod recall;
+
 pub(crate) mod upkeep;
 
 use std::time::Duration;

@@ -22,20 +22,20 @@ const TRAILER_BYTES: i64 = 16;
 
 /// One log or file in a pack.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
-    pub(super) task: TaskId,
-    pub(super) target: Target,
+pub(crate) struct Entry {
+    pub(crate) task: TaskId,
+    pub(crate) target: Target,
     /// The parts that there are, in order. A log lacks what was rotated away.
-    pub(super) parts: Vec<Part>,
+    pub(crate) parts: Vec<Part>,
     /// How long it was, with what is missing.
-    pub(super) length: u64,
+    pub(crate) length: u64,
     /// Why the agent would not give it, if it would not.
-    pub(super) failure: Option<Refusal>,
+    pub(crate) failure: Option<Refusal>,
 }
 
 /// A piece of a log or a file, as its agent sent it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Part {
+pub(crate) struct Part {
     /// Where it begins in the log or the file.
     offset: u64,
     /// Where it begins in the pack.
@@ -45,7 +45,7 @@ pub(super) struct Part {
 }
 
 /// A pack that is being written. Dropping it removes the file.
-pub(super) struct PackWriter {
+pub(crate) struct PackWriter {
     file: BufWriter<File>,
     path: TempPath,
     hasher: Hasher,
@@ -53,18 +53,18 @@ pub(super) struct PackWriter {
 }
 
 impl PackWriter {
-    pub(super) fn new(dir: &Path) -> io::Result<Self> {
+    pub(crate) fn new(dir: &Path) -> io::Result<Self> {
         let (file, path) = NamedTempFile::new_in(dir)?.into_parts();
         let file = BufWriter::with_capacity(PIECE_BYTES, file.into());
         Ok(PackWriter { file, path, hasher: Hasher::default(), index: Vec::new() })
     }
 
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.hasher.size()
     }
 
     /// Adds the next piece of an entry.
-    pub(super) async fn write(&mut self, entry: &mut Entry, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) async fn write(&mut self, entry: &mut Entry, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let length = bytes.len() as u64;
         if length > 0 {
             entry.parts.push(Part {
@@ -78,12 +78,12 @@ impl PackWriter {
         self.append(bytes).await
     }
 
-    pub(super) fn close(&mut self, entry: Entry) {
+    pub(crate) fn close(&mut self, entry: Entry) {
         self.index.push(entry);
     }
 
     /// Writes the index, and makes the content durable.
-    pub(super) async fn finish(mut self) -> io::Result<(Blob, TempPath)> {
+    pub(crate) async fn finish(mut self) -> io::Result<(Blob, TempPath)> {
         let index = codec::encode(Version::NEWEST, &self.index)?;
         let checksum = crc32fast::hash(&index).to_be_bytes();
         for bytes in

@@ -12,9 +12,8 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{CoreAnswer, LeaderState, Shared, connection, transfers};
+use super::{CoreAnswer, LeaderState, Shared, connection, recall, transfers};
 use crate::audit_log::{Action, Actor};
-use crate::past::recall;
 
 /// One request of a peer, from its first message to its last answer.
 pub(super) struct Exchange {

@@ -38,7 +38,7 @@ impl KeptFiles {
         KeptFiles { held: Mutex::new(held.collect()), unreferenced: Mutex::default() }
     }
 
-    pub(crate) fn hold(&self, user: &User, files: impl IntoIterator<Item = (Blob, Arc<Entry>)>) {
+    pub(super) fn hold(&self, user: &User, files: impl IntoIterator<Item = (Blob, Arc<Entry>)>) {
         lock(&self.held).extend(files.into_iter().map(|(blob, entry)| ((user.clone(), blob), entry)));
     }
 
@@ -102,7 +102,7 @@ impl Shared {
 
     /// Completes once most masters, not counting the one that is `leaving`, have the files, which this one has. The
     /// others go on fetching them.
-    pub(crate) async fn replicate(
+    pub(super) async fn replicate(
         self: &Arc<Self>,
         user: &User,
         files: &BTreeSet<Blob>,

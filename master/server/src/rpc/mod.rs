@@ -1,7 +1,11 @@
 //! The QUIC server. Its tasks decode, encode and queue; whatever is to be decided goes to the core.
 //!
 //! `connection` takes each peer through its handshake and reads its messages, and `exchange` serves each request on
-//! a stream of its own. The other masters are served by `raft_peers`.
+//! a stream of its own. The other masters are served by `raft_peers`. `recall` completes the core's answers from
+//! the history, and `archiving` takes a worker's output before it is stopped.
+
+pub(crate) mod archiving;
+pub(crate) mod recall;
 
 mod connection;
 mod exchange;
@@ -33,7 +37,7 @@ use connection::Arrival;
 use permits::HandshakeLimiter;
 
 pub(crate) use kept_files::KeptFiles;
-pub(crate) use peers::{Peer, Peers};
+pub(crate) use peers::Peers;
 pub use permits::Permits;
 pub(crate) use recv_loop::RecvLoop;
 
@@ -81,7 +85,7 @@ impl LeaderState {
     }
 
     /// Queues the event that `event` makes of a new request id, and waits for the core's answer.
-    pub(crate) async fn ask(&self, event: impl FnOnce(RequestId) -> Event) -> CoreAnswer {
+    async fn ask(&self, event: impl FnOnce(RequestId) -> Event) -> CoreAnswer {
         let id = RequestId(self.requests.fetch_add(1, Ordering::Relaxed) + 1);
         let (sender, answer) = oneshot::channel();
         self.inbox.send(Input::Request(id, Box::new(event(id)), sender)).await;

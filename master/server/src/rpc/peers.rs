@@ -20,11 +20,11 @@ use tracing::{debug, warn};
 pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>, foldhash::fast::RandomState>);
 
 /// A connected agent, scheduler or client.
-pub(crate) struct Peer {
+pub(super) struct Peer {
     pub(super) session: SessionId,
-    pub(crate) connection: Connection,
+    pub(super) connection: Connection,
     pub(super) token: Digest,
-    pub(crate) version: Version,
+    pub(super) version: Version,
     pub(super) outbox: Outbox,
     /// Notified once the core has accepted the peer's token.
     pub(super) welcomed: Notify,
@@ -61,7 +61,7 @@ impl Peers {
     }
 
     /// Finds a peer. It hands out no guard, so no caller can deadlock on the map.
-    pub(crate) fn get(&self, session: SessionId) -> Option<Arc<Peer>> {
+    pub(super) fn get(&self, session: SessionId) -> Option<Arc<Peer>> {
         self.0.get(&session).map(|peer| peer.clone())
     }
 

@@ -14,7 +14,7 @@ use tender_protocol::messages::views::{FrameworkState, FrameworkView, TaskView};
 use tender_protocol::{FrameworkId, Name, Refusal, User};
 use tender_sys::blocking;
 
-use crate::rpc::Shared;
+use super::Shared;
 
 /// How many requests read the history at once. Each takes a thread, which uploads and the audit log need too.
 pub(crate) const MOST_READERS: usize = 4;

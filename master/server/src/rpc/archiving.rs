@@ -19,9 +19,10 @@ use tender_sys::cache::Entry as KeptFile;
 use tender_sys::{Clock, Space, blocking};
 use tokio::time::timeout;
 
-use super::packs::{Entry, PackWriter};
-use super::{Options, recall};
-use crate::rpc::{LeaderState, Peer, Shared};
+use super::peers::Peer;
+use super::{LeaderState, Shared, recall};
+use crate::past::Options;
+use crate::past::packs::{Entry, PackWriter};
 
 /// Carries out the core's order, and tells it what has come of that.
 pub(crate) async fn run(order: Archiving, shared: &Arc<Shared>, leader: &LeaderState, options: &Options) {
