@@ -225,7 +225,8 @@ fn a_framework_has_its_first_tasks_command_and_the_cost_of_all() {
     ]);
     let reader = history.read().unwrap();
     let detail = reader.complete_detail(FrameworkId(1), None).unwrap().unwrap();
-    let cost = Cost { cpu_seconds: Some(of("20")), peak_mem: Some(of("64")) };
+    // Each used half of its time, and the driver does not count.
+    let cost = Cost { cpu_seconds: Some(of("10")), peak_mem: Some(of("64")) };
     assert_eq!((detail.command, detail.cost, detail.framework.finished), (command(&["true"]), cost, 2));
     assert_eq!(reader.complete_detail(FrameworkId(2), None).unwrap().unwrap().cost, Cost::default());
 
