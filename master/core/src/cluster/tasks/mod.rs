@@ -168,7 +168,15 @@ impl TaskTable {
     }
 
     fn note(&mut self, change: TaskChange) {
-        if change.has_ended() {
+        // A lost task can come back with its agent, so what it has counted for is taken back first.
+        if let Some(before) = change.before.filter(|before| before.is_terminal()) {
+            self.counts
+                .entry(change.id.framework)
+                .or_default()
+                .ended
+                .subtract(history::Counts::of(change.id, before));
+        }
+        if change.state.is_terminal() {
             self.counts
                 .entry(change.id.framework)
                 .or_default()

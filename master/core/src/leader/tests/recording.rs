@@ -362,3 +362,16 @@ fn an_end_that_an_agent_has_only_listed_is_recorded_before_the_task_is_retired()
         assert_eq!((record.state, record.resources, record.is_presumed), (Finished, of("cpus:1"), true));
     }
 }
+
+#[test]
+fn a_lost_task_whose_agent_returns_counts_once_and_as_it_has_really_ended() {
+    let (mut harness, agent, _, [task]) = running();
+    let counts = |harness: &Harness| harness.core.tasks.counts_of(task.framework).ended;
+    harness.tell(agent, status(task, tender_protocol::TaskState::Running, 1));
+    harness.disconnect(agent);
+    harness.wait(AGENT_TIMEOUT);
+    assert_eq!((counts(&harness).finished, counts(&harness).failed), (0, 1));
+
+    harness.agent("a", vec![held(task, Finished, 2)]);
+    assert_eq!((counts(&harness).finished, counts(&harness).failed), (1, 0));
+}
