@@ -54,8 +54,8 @@ impl DataDir {
     /// Opens the history, or begins one.
     pub(crate) fn history(&self, retention: Retention) -> Result<History> {
         History::open(&self.path.join(Self::HISTORY), retention).context(
-        "cannot open the history; if the other masters are up, move this one's folder aside and start it with --join, or else --restore a backup; to go on without it, remove that file",
-    )
+            "cannot open the history; if the other masters are up, move this one's folder aside and start it with --join, or else --restore a backup; to go on without it, remove that file",
+        )
     }
 
     /// Opens the cache of uploaded files.

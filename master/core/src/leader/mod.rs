@@ -104,7 +104,6 @@ impl Core {
             registry,
             sessions: Sessions::default(),
             frameworks: Frameworks::default(),
-
             waits: BTreeSet::new(),
             awaiting_recovery: BTreeMap::new(),
             watchers: Watchers::default(),

@@ -45,7 +45,6 @@ impl Core {
         }
 
         let info = self.registry.agents[&agent].info.clone();
-
         let spec = AgentSpec {
             name: info.name,
             total: info.total,
@@ -127,7 +126,6 @@ impl Core {
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
         };
-
         self.tasks.write_off(id, verdict, self.now);
         self.presume_end(id);
         self.announce_end(id);

@@ -70,7 +70,7 @@ impl Core {
         self.controllers.recorder.note_task(&self.registry, task, self.now);
     }
 
-    /// Records a retired task whose agent has listed it as ended, and whose status has never come.
+    /// Records a retired task whose end no status has told: one that is written off, or that its agent only listed.
     pub(super) fn presume_end(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.presume_end(id, self.now) {
             self.record_end(task);

@@ -4,7 +4,6 @@
 //! bounded number of rows.
 
 mod event_log;
-
 mod listings;
 mod names;
 mod tasks;

@@ -85,7 +85,6 @@ pub(crate) fn inspect(view: &View<'_>, id: TaskId) -> Result<TaskDetail, Refusal
         sandbox: view.registry.sandbox_of(&listed),
         task: listed,
         resources: task.resources.clone(),
-
         history: [launch].into_iter().chain(task.history.iter().cloned()).collect(),
     })
 }

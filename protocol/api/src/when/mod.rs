@@ -38,11 +38,6 @@ enum Day {
 #[error("{0}")]
 pub struct ParseError(String);
 
-/// Reads the start of a period as the command line does, in this machine's time zone.
-pub fn parse(text: &str, now: Time) -> Result<Time, ParseError> {
-    Ok(text.parse::<When>()?.start(now, &TimeZone::system()))
-}
-
 /// Reads a duration that is above zero. A day has 24 hours.
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
     let fixed = syntax::span(text.trim())?.to_duration(SpanRelativeTo::days_are_24_hours());

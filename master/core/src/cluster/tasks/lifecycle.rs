@@ -180,7 +180,6 @@ impl TaskTable {
             task.is_unheard = true;
             if let Some((state, reason)) = end {
                 task.state = state;
-
                 task.record(Step { at, state, reason: Some(reason) });
             }
         });
