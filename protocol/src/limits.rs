@@ -144,6 +144,8 @@ pub const FRAMEWORKS_PER_USER: usize = 10_000;
 pub const RECORDED_COMMAND_BYTES: usize = 4 * KIB;
 /// Ends that an agent keeps until the masters have recorded them.
 pub const UNRECORDED_TASKS: usize = 20_000;
+/// What waits in the leader for the history while the log takes none of it.
+pub const UNSTORED_HISTORY_BYTES: usize = 64 * MIB;
 /// The parts that one report of usage can split its period into.
 pub const USAGE_STEPS: usize = 400;
 /// Rows in one report of usage.

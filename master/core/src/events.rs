@@ -88,6 +88,8 @@ pub enum Event {
     Stored(Command, Waiter),
     /// A [`Command::Record`] was left out of the log for this reason. It comes in the place of its [`Event::Stored`].
     NotRecorded(String),
+    /// This master's history has begun, or ceased, to keep only totals for lack of room.
+    DiskFull(bool),
     /// A [`Request::Read`] for a framework that the registry has forgotten, and whose owner the history has.
     PastRead {
         session: SessionId,

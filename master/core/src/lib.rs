@@ -27,9 +27,11 @@ mod leader;
 mod metrics;
 mod query;
 
+pub use admission::hide_commands;
 pub use cluster::SessionId;
 pub use controllers::{Archiving, NewWorker, ProviderCall, ProviderResult, Provisioning};
 pub use events::{Effect, Event, LeaderRequest, RequestAction, RequestId, Waiter};
 pub use history::SAMPLE_INTERVAL;
 pub use leader::{Core, Keys, Timeouts};
 pub use metrics::register;
+pub use query::{Seeker, find_framework};

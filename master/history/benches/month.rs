@@ -124,7 +124,7 @@ impl Cluster {
         };
         let framework = FrameworkRecord { end: job.waiting.is_empty().then_some(end), ..job.record.clone() };
         self.tasks += count as u64;
-        Ok(FrameworkUpdate { id: job.id, framework: Some(framework), tasks, unlisted: Default::default() })
+        Ok(FrameworkUpdate { id: job.id, framework: Some(framework), tasks })
     }
 
     /// A task that has ended lately. One in a hundred fails.

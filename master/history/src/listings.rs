@@ -67,9 +67,7 @@ impl Reader {
                 self.tables.chunks.rows(task_key(first)..=task_key(after.unwrap_or(last)))?.rev(),
             ));
         }
-        let from = after.unwrap_or(first);
-        let start = self.tables.slot(from)?.chunk.map_or_else(|| task_key(from), |chunk| chunk.key());
-        Ok(self.tables.chunks.rows(start..=task_key(last))?)
+        Ok(self.tables.chunks_with(&(after.unwrap_or(first)..=last))?)
     }
 
     /// The task as the leader has it, if that is as good as its record, and otherwise as it is recorded.
@@ -116,7 +114,7 @@ impl Reader {
             let row = row?;
             if filter.admits(&row.record.user, &row.record.name)
                 && row.last_seen() >= filter.since
-                && let Some(view) = framework_view(&row)
+                && let Some(view) = self.framework_view(&row)
             {
                 page.add(row.id, |known| known.unwrap_or(view));
             }
@@ -130,16 +128,16 @@ impl Reader {
     /// Fills in what the leader cannot know of a framework. If it has no record and `is_new`, no task of it has ended.
     pub fn complete_framework(&self, view: &mut FrameworkView, is_new: bool) -> Result<()> {
         let Some(row) = self.tables.framework(view.id)? else {
-            view.are_counts_partial &= !is_new || self.state.has_gap;
+            view.are_counts_partial &= !is_new || self.state.may_lack_row(view.id);
             return Ok(());
         };
         if view.are_counts_partial {
-            view.are_counts_partial = row.record.predates_history || self.state.has_gap;
+            view.are_counts_partial = self.state.may_lack_tasks(&row);
             // The leader may know of ends that are yet to be recorded.
             view.finished = view.finished.max(row.counts.finished);
             view.failed = view.failed.max(row.counts.failed);
         }
-        view.ended = row.record.end.and_then(|end| end.at);
+
         view.unlisted = row.unlisted;
         Ok(())
     }
@@ -151,9 +149,13 @@ impl Reader {
         known: Option<Box<FrameworkDetail>>,
     ) -> Result<Option<Box<FrameworkDetail>>> {
         let Some(row) = self.tables.framework(id)? else { return Ok(known) };
-        let is_whole = row.unmeasured == 0 && !row.record.predates_history && !self.state.has_gap;
-        let (command, cost) = (row.command.clone(), if is_whole { row.cost } else { Cost::default() });
-        Ok(match (known, framework_view(&row).zip(row.record.end)) {
+        let is_whole = !self.state.may_lack_tasks(&row);
+        let cost = Cost {
+            cpu_seconds: row.cost.cpu_seconds.filter(|_| is_whole && row.unmeasured == 0),
+            peak_mem: row.cost.peak_mem.filter(|_| is_whole && row.without_peak == 0),
+        };
+        let command = row.command.clone();
+        Ok(match (known, self.framework_view(&row).zip(row.record.end)) {
             (Some(known), _) => Some(FrameworkDetail { command, cost, ..*known }),
             (None, Some((framework, end))) => Some(FrameworkDetail {
                 framework,
@@ -165,6 +167,33 @@ impl Reader {
             (None, None) => None,
         }
         .map(Box::new))
+    }
+
+    /// The view of a framework whose end has been recorded.
+    fn framework_view(&self, row: &FrameworkRow) -> Option<FrameworkView> {
+        let FrameworkRow { id, record, counts, unlisted, .. } = row;
+        let end = record.end.as_ref()?;
+        Some(FrameworkView {
+            id: *id,
+            name: record.name.clone(),
+            user: record.user.clone(),
+            pool: record.pool.clone(),
+            state: FrameworkState::Ended(end.ending),
+            submitted: record.submitted,
+            running: 0,
+            pending: 0,
+            finished: counts.finished,
+            failed: counts.failed,
+            fair_share: Default::default(),
+            used: Default::default(),
+            priority: record.priority,
+            is_detached: record.is_detached,
+            is_service: record.is_service,
+            report: Default::default(),
+            ended: end.at,
+            are_counts_partial: self.state.may_lack_tasks(row),
+            unlisted: *unlisted,
+        })
     }
 
     /// The user whose framework this was.
@@ -267,30 +296,4 @@ fn task_view(task: TaskRecord, row: &FrameworkRow) -> TaskView {
         ended: Some(task.ended),
         cost: task.cost,
     }
-}
-
-/// The view of a framework whose end has been recorded.
-fn framework_view(FrameworkRow { id, record, counts, unlisted, .. }: &FrameworkRow) -> Option<FrameworkView> {
-    let end = record.end.as_ref()?;
-    Some(FrameworkView {
-        id: *id,
-        name: record.name.clone(),
-        user: record.user.clone(),
-        pool: record.pool.clone(),
-        state: FrameworkState::Ended(end.ending),
-        submitted: record.submitted,
-        running: 0,
-        pending: 0,
-        finished: counts.finished,
-        failed: counts.failed,
-        fair_share: Default::default(),
-        used: Default::default(),
-        priority: record.priority,
-        is_detached: record.is_detached,
-        is_service: record.is_service,
-        report: Default::default(),
-        ended: end.at,
-        are_counts_partial: record.predates_history,
-        unlisted: *unlisted,
-    })
 }

@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use anyhow::Result;
+use tender_core::history::Hour;
 use tender_protocol::{FrameworkId, TaskId, Time, User};
 
 use crate::tables::{Chunk, FrameworkRow, Rows, number_key};
@@ -64,6 +65,7 @@ impl Writer<'_> {
                 }
             }
             if !old.is_empty() {
+                row.days.retain(|&day, _| !is_old(Hour(24 * (day + 1)).period().start));
                 self.put_framework(row)?;
             }
         }
@@ -106,23 +108,30 @@ impl Writer<'_> {
 
     /// Removes a chunk, and keeps only the ids of its tasks.
     fn drop_chunk(&mut self, row: &mut FrameworkRow, chunk: &Chunk) -> Result<()> {
-        let mut ranges = std::mem::take(&mut row.dropped);
-        for id in chunk.tasks()?.into_iter().map(|charged| charged.task.id) {
-            row.unlisted += u64::from(!id.is_driver());
+        row.unlist(chunk.tasks()?.iter().map(|charged| charged.task.id));
+        self.remove_chunk(row, chunk)
+    }
+}
+
+impl FrameworkRow {
+    /// Notes tasks that are counted and have no record.
+    pub(crate) fn unlist(&mut self, tasks: impl IntoIterator<Item = TaskId>) {
+        let mut ranges = std::mem::take(&mut self.dropped);
+        for id in tasks {
+            self.unlisted += u64::from(!id.is_driver());
             ranges.push(id..=id);
         }
         ranges.sort_by_key(|ids| *ids.start());
         for ids in ranges {
             let follows =
                 |last: TaskId| TaskId { number: last.number.saturating_add(1), ..last } >= *ids.start();
-            let joined = row.dropped.pop_if(|last| follows(*last.end()));
-            row.dropped.push(joined.map_or(ids.clone(), |last| *last.start()..=*last.end().max(ids.end())));
+            let joined = self.dropped.pop_if(|last| follows(*last.end()));
+            self.dropped.push(joined.map_or(ids.clone(), |last| *last.start()..=*last.end().max(ids.end())));
         }
-        if let Some(excess @ 1..) = row.dropped.len().checked_sub(MOST_RANGES) {
-            let lowest = *row.dropped[0].start()..=*row.dropped[excess].end();
-            row.dropped.splice(..=excess, [lowest]);
-            row.blurred_until = row.last_end.map(|last| last + CLOCK_SLACK);
+        if let Some(excess @ 1..) = self.dropped.len().checked_sub(MOST_RANGES) {
+            let lowest = *self.dropped[0].start()..=*self.dropped[excess].end();
+            self.dropped.splice(..=excess, [lowest]);
+            self.blurred_until = self.last_end.map(|last| last + CLOCK_SLACK);
         }
-        self.remove_chunk(row, chunk)
     }
 }

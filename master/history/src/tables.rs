@@ -17,8 +17,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{self, Excluded, Included};
 use std::ops::{RangeBounds, RangeInclusive};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use redb::{Database, ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition};
 use serde::de::DeserializeOwned;
@@ -26,6 +27,9 @@ use serde::{Deserialize, Serialize};
 use tender_core::history::{Counts, FrameworkRecord, Hour, Period, Tally};
 use tender_protocol::messages::records::{CommandLine, TaskRecord};
 use tender_protocol::{Cost, FrameworkId, Name, PoolPath, TaskId, TaskState, Time, User, Version, codec};
+use tender_sys::Clock;
+
+use crate::gap::Gap;
 
 /// The error for stored bytes that are not what was written.
 #[derive(Debug, thiserror::Error)]
@@ -36,8 +40,8 @@ pub(crate) struct Damaged;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) last_batch: u64,
-    /// Whether some batches are missing, as after the file has been lost.
-    pub(crate) has_gap: bool,
+    /// What is missing, as after the file has been lost.
+    pub(crate) gap: Option<Gap>,
     /// The time by which the age of records is judged.
     pub(crate) clock: Option<Time>,
     /// The disk space of each user's frameworks and chunks.
@@ -55,8 +59,11 @@ pub(crate) struct FrameworkRow {
     pub(crate) last_end: Option<Time>,
     pub(crate) command: Option<CommandLine>,
     pub(crate) cost: Cost,
-    /// How many of its processes are not in `cost`, as they were not measured or found no room for a record.
+    /// How many of its processes lack from the CPU time in `cost`, and how many from the peak.
     pub(crate) unmeasured: u64,
+    pub(crate) without_peak: u64,
+    /// For each day, the ids between which are the tasks that have run on it, drivers aside.
+    pub(crate) days: BTreeMap<u64, RangeInclusive<TaskId>>,
     /// The tasks whose records have been dropped, so that a repeat of one is still known for that.
     pub(crate) dropped: Vec<RangeInclusive<TaskId>>,
     /// If the first range of `dropped` has swallowed gaps, when that was. A task that ends later was in one of them.
@@ -157,6 +164,16 @@ pub(crate) fn task_key(id: TaskId) -> Vec<u8> {
     [&id.framework.0.to_be_bytes()[..], &id.incarnation.to_be_bytes(), &id.number.to_be_bytes()].concat()
 }
 
+/// The framework that a key of `frameworks` or of `chunks` belongs to.
+pub(crate) fn framework_in(key: &[u8]) -> Option<FrameworkId> {
+    key.first_chunk().map(|id| FrameworkId(u64::from_be_bytes(*id)))
+}
+
+/// The day of an hour, as [`FrameworkRow::days`] counts them.
+pub(crate) fn day_of(hour: Hour) -> u64 {
+    hour.0 / 24
+}
+
 pub(crate) fn owner_key(user: &User, id: FrameworkId) -> Vec<u8> {
     [user.as_str().as_bytes(), &[0], &id.0.to_be_bytes()].concat()
 }
@@ -174,10 +191,18 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok([&crc32fast::hash(&checked).to_be_bytes(), &checked[..]].concat())
 }
 
+/// What follows a row's checksum, if it matches that.
+fn checked(row: &[u8]) -> Option<&[u8]> {
+    let (checksum, rest) = row.split_first_chunk()?;
+    (crc32fast::hash(rest) == u32::from_be_bytes(*checksum)).then_some(rest)
+}
+
+pub(crate) fn is_sound(row: &[u8]) -> bool {
+    checked(row).is_some()
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(row: &[u8]) -> Result<T> {
-    let (checksum, checked) = row.split_first_chunk().context(Damaged)?;
-    ensure!(crc32fast::hash(checked) == u32::from_be_bytes(*checksum), Damaged);
-    let (version, bytes) = checked.split_first_chunk().context(Damaged)?;
+    let (version, bytes) = checked(row).and_then(<[u8]>::split_first_chunk).context(Damaged)?;
     codec::decode_stored(Version::of_stored(u32::from_be_bytes(*version).into())?, bytes).context(Damaged)
 }
 
@@ -270,6 +295,16 @@ impl<Table: Rows> Tables<Table> {
         self.chunks.rows(task_key(first)..=task_key(last))
     }
 
+    /// The chunks that can hold these tasks.
+    pub(crate) fn chunks_with(
+        &self,
+        ids: &RangeInclusive<TaskId>,
+    ) -> Result<Box<dyn DoubleEndedIterator<Item = Result<Chunk>> + '_>> {
+        let start =
+            self.slot(*ids.start())?.chunk.map_or_else(|| task_key(*ids.start()), |chunk| chunk.key());
+        self.chunks.rows(start..=task_key(*ids.end()))
+    }
+
     pub(crate) fn slot(&self, id: TaskId) -> Result<Slot> {
         let (first, last) = TaskId::all_of(id.framework).into_inner();
         let chunk = self.chunks.rows(task_key(first)..=task_key(id))?.next_back().transpose()?;
@@ -283,14 +318,24 @@ impl<Table: Rows> Tables<Table> {
 pub struct Reader {
     pub(crate) tables: Tables<ReadOnlyTable<Raw, Raw>>,
     pub(crate) state: State,
+    /// How long records are kept.
+    age: Duration,
+    /// When this reader was made. Two copies from it must be the same.
+    pub(crate) made: Time,
     /// The tables are of no use once the database has been closed.
     _database: Arc<Database>,
 }
 
 impl Reader {
-    pub(crate) fn new(transaction: &ReadTransaction, database: Arc<Database>) -> Result<Self> {
+    pub(crate) fn new(transaction: &ReadTransaction, database: Arc<Database>, age: Duration) -> Result<Self> {
         let tables = Tables::open(|table| transaction.open_table(table))?;
-        Ok(Reader { state: tables.read_state()?, tables, _database: database })
+        Ok(Reader {
+            state: tables.read_state()?,
+            tables,
+            age,
+            made: Clock::start().now(),
+            _database: database,
+        })
     }
 
     /// The number of the last batch that has been written.
@@ -298,10 +343,10 @@ impl Reader {
         self.state.last_batch
     }
 
-    /// What to tell readers if a part of this history is missing.
+    /// What to tell readers if records are missing that would not have been dropped by now.
     pub fn gap(&self) -> Option<&'static str> {
-        self.state.has_gap.then_some(
-            "this master has lost a part of its history; if another master has it, empty this one's folder and --join again",
-        )
+        let is_recent =
+            |gap: &Gap| self.state.clock.is_none_or(|clock| clock.since(gap.until.at) <= self.age);
+        self.state.gap.filter(is_recent).map(|_| Gap::WARNING)
     }
 }

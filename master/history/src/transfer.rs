@@ -2,13 +2,18 @@
 //!
 //! The copy is a series of [`Item`]s, each encoded as a row is and preceded by its length in four big-endian bytes.
 
+use std::cell::Cell;
 use std::io::{Read, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
-use tender_protocol::Time;
+use tender_protocol::{FrameworkId, Time};
 
-use crate::tables::{Chunk, FrameworkRow, HourRow, Reader, Rows, decode, encode, hour_key, number_key};
+use crate::gap::Gap;
+use crate::repair::left_by_damage;
+use crate::tables::{
+    Chunk, Damaged, FrameworkRow, HourRow, Reader, Rows, decode, encode, hour_key, number_key,
+};
 use crate::writing::{Writer, put};
 
 const CUT_SHORT: &str = "the copy of the history is cut short";
@@ -17,6 +22,7 @@ const CUT_SHORT: &str = "the copy of the history is cut short";
 enum Item {
     Start {
         last_batch: u64,
+        /// Whether the history that it is a copy of is known to have a gap.
         has_gap: bool,
     },
     /// A framework, which all its chunks follow.
@@ -24,43 +30,47 @@ enum Item {
     Chunk(Chunk),
     Hour(Box<HourRow>),
     Workers((Time, u64)),
-    End,
+    /// The end, with what the copy lacks.
+    End(Option<Gap>),
 }
 
 impl Reader {
     /// The last batch of those that this history has without a gap. An export after it makes the history whole.
     pub fn whole_up_to(&self) -> u64 {
-        if self.state.has_gap { 0 } else { self.state.last_batch }
+        self.state.gap.map_or(self.state.last_batch, |gap| gap.after)
     }
 
-    /// Writes all that has changed after this batch.
+    /// Writes all that has changed after this batch. Damaged rows are left out, and are a gap in the copy.
     pub fn export(&self, after: u64, sink: &mut dyn Write) -> Result<()> {
         let mut send = |item: Item| {
             let bytes = encode(&item)?;
             sink.write_all(&u32::try_from(bytes.len())?.to_be_bytes())?;
             anyhow::Ok(sink.write_all(&bytes)?)
         };
-        send(Item::Start { last_batch: self.state.last_batch, has_gap: self.state.has_gap })?;
-        for row in self.tables.frameworks.rows::<FrameworkRow>(..)? {
+        send(Item::Start { last_batch: self.state.last_batch, has_gap: self.state.gap.is_some() })?;
+        let (is_damaged, mut newest) = (Cell::new(false), FrameworkId(0));
+        for row in sound(self.tables.frameworks.rows::<FrameworkRow>(..)?, &is_damaged) {
             let row = row?;
+            newest = row.id;
             if row.batch > after {
                 let chunks = self.tables.chunks_of(row.id)?;
                 send(Item::Framework(row.into()))?;
-                for chunk in chunks {
+                for chunk in sound(chunks, &is_damaged) {
                     send(Item::Chunk(chunk?))?;
                 }
             }
         }
-        for row in self.tables.hours.rows::<HourRow>(..)? {
+        for row in sound(self.tables.hours.rows::<HourRow>(..)?, &is_damaged) {
             let row = row?;
             if row.batch > after {
                 send(Item::Hour(row.into()))?;
             }
         }
-        for change in self.tables.workers.rows(..)? {
+        for change in sound(self.tables.workers.rows(..)?, &is_damaged) {
             send(Item::Workers(change?))?;
         }
-        send(Item::End)?;
+        let damage = is_damaged.get().then(|| left_by_damage(newest, self.made).with(self.state.gap));
+        send(Item::End(damage.or(self.state.gap)))?;
         Ok(sink.flush()?)
     }
 }
@@ -73,10 +83,10 @@ impl Writer<'_> {
         // A copy with a gap must not cost this history what it has of that gap.
         let is_poorer = |copied: u64, own: u64| has_gap && copied < own;
         let mut takes_chunks = false;
-        loop {
+        let gap = loop {
             match receive(source)? {
                 Item::Start { .. } => bail!(CUT_SHORT),
-                Item::End => break,
+                Item::End(gap) => break gap,
                 _ if !is_news => {}
                 Item::Framework(row) => {
                     let old = self.tables.framework(row.id)?;
@@ -100,17 +110,30 @@ impl Writer<'_> {
                 }
                 Item::Workers(change) => put(&mut self.tables.workers, &number_key(change.0.0), &change)?,
             }
-        }
+        };
         if is_news {
-            (self.state.last_batch, self.state.has_gap) = (last_batch, has_gap);
+            (self.state.last_batch, self.state.gap) = (last_batch, gap);
         }
         Ok(())
     }
+}
+
+/// The rows that are not damaged. `is_damaged` is set if any is.
+fn sound<Row>(
+    rows: impl Iterator<Item = Result<Row>>,
+    is_damaged: &Cell<bool>,
+) -> impl Iterator<Item = Result<Row>> {
+    rows.filter(|row| {
+        let is_sound = !row.as_ref().is_err_and(anyhow::Error::is::<Damaged>);
+        is_damaged.update(|so_far| so_far || !is_sound);
+        is_sound
+    })
 }
 
 fn receive(source: &mut dyn Read) -> Result<Item> {
     let (mut length, mut bytes) = ([0; 4], Vec::new());
     source.read_exact(&mut length).context(CUT_SHORT)?;
     source.take(u32::from_be_bytes(length).into()).read_to_end(&mut bytes)?;
-    decode(&bytes).context("cannot read the copy of the history")
+    // It is the copy that is damaged, which must not set off a repair of this history.
+    decode(&bytes).map_err(|error| anyhow!("cannot read the copy of the history: {error:#}"))
 }

@@ -8,21 +8,22 @@ use anyhow::Result;
 use tender_core::history::{FrameworkUpdate, Hour, Period, Tally, Unrecorded, overlap};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::usage::{Grouping, UsageQuery, UsageReport, UsageRow};
-use tender_protocol::{PoolPath, Refusal, Time, User, limits};
+use tender_protocol::{FrameworkId, PoolPath, Refusal, TaskId, Time, User, limits};
 
-use crate::tables::{Charged, HourRow, Reader, Rows, number_key};
+use crate::gap::Gap;
+use crate::tables::{Charged, HourRow, Reader, Rows, day_of, number_key};
 
 const ESTIMATED: &str =
     "the period begins or ends within an hour of which only totals are left, so that part is an estimate";
+const UNKNOWN: &str = "some tasks were lost with their agents before a new leader had learnt what they held, so that is not counted";
 
 /// The user and the pool that something is charged to.
 type Account = (User, PoolPath);
 
 /// What the leader has of one framework that the history lacks.
-struct Extra<'a> {
+struct Extra {
     account: Account,
-    tasks: Vec<&'a TaskRecord>,
-    hours: &'a BTreeMap<Hour, Tally>,
+    tasks: Vec<TaskRecord>,
 }
 
 /// The sums for one period, as they are added up.
@@ -67,10 +68,11 @@ impl Reader {
     pub fn usage(&self, query: &UsageQuery, unrecorded: &Unrecorded) -> Result<UsageReport> {
         let periods = periods(query, unrecorded.now)?;
         let extras = self.extras(&unrecorded.frameworks)?;
-        let (mut rows, mut is_estimate) = (Vec::new(), false);
+        let (mut rows, mut is_estimate, mut has_unknown) = (Vec::new(), false, false);
         for period in &periods {
             let sums = self.sums(period, &extras)?;
             is_estimate |= sums.is_estimate;
+            has_unknown |= sums.by_account.values().any(|tally| tally.unknown > 0);
             let mut by_name = BTreeMap::<_, Tally>::new();
             for ((user, pool), tally) in &sums.by_account {
                 let name = if query.by == Grouping::User { user.as_str() } else { pool.as_str() };
@@ -94,13 +96,19 @@ impl Reader {
             }
         }
         let mut warnings = unrecorded.warnings.clone();
-        warnings.extend(self.gap().into_iter().chain(is_estimate.then_some(ESTIMATED)).map(String::from));
+        let has_gap = self.state.gap.is_some_and(|gap| query.since <= Some(gap.until.at));
+        for (applies, warning) in [(has_gap, Gap::WARNING), (is_estimate, ESTIMATED), (has_unknown, UNKNOWN)]
+        {
+            if applies {
+                warnings.push(warning.into());
+            }
+        }
         let whole =
             query.since.unwrap_or_default()..query.until.unwrap_or(unrecorded.now).min(unrecorded.now);
         Ok(UsageReport { rows, worker_time: self.worker_time(&whole)?, warnings })
     }
 
-    fn sums<'a>(&self, period: &'a Period, extras: &[Extra<'_>]) -> Result<Sums<'a>> {
+    fn sums<'a>(&self, period: &'a Period, extras: &[Extra]) -> Result<Sums<'a>> {
         let mut sums = Sums { period, by_account: BTreeMap::new(), is_estimate: false };
         let hours = number_key(Hour::of(period.start).0)..number_key(Hour::of(period.end).0 + 1);
         for row in self.tables.hours.rows::<HourRow>(hours)? {
@@ -108,10 +116,7 @@ impl Reader {
             let account = (row.user.clone(), row.pool.clone());
             sums.add_hour((account, row.hour), row.tally.clone(), |part| self.in_records(&row, part))?;
         }
-        for Extra { account, tasks, hours } in extras {
-            for (&hour, tally) in *hours {
-                sums.add_hour((account.clone(), hour), tally.clone(), |_| Ok(Default::default()))?;
-            }
+        for Extra { account, tasks } in extras {
             let sum = sums.by_account.entry(account.clone()).or_default();
             for task in tasks {
                 sum.add_task(task, period.clone());
@@ -124,31 +129,47 @@ impl Reader {
     fn in_records(&self, row: &HourRow, part: &Period) -> Result<[Tally; 2]> {
         let (hour, [mut of_whole, mut of_part]) = (row.hour.period(), <[Tally; 2]>::default());
         for id in self.tables.owned_by(&row.user, &row.frameworks)? {
-            for chunk in self.tables.chunks_of(id?)? {
-                let chunk = chunk?;
-                if chunk.span.start < hour.end && chunk.span.end >= hour.start {
-                    for Charged { task, .. } in
-                        chunk.tasks()?.iter().filter(|charged| charged.pool == row.pool)
-                    {
-                        of_whole.add_task(task, hour.clone());
-                        of_part.add_task(task, part.clone());
-                    }
+            self.visit_hour(id?, row.hour, |Charged { pool, task }| {
+                if *pool == row.pool {
+                    of_whole.add_task(task, hour.clone());
+                    of_part.add_task(task, part.clone());
                 }
-            }
+            })?;
         }
         Ok([of_whole, of_part])
     }
 
+    /// Visits a framework's recorded tasks that have run in the hour, and some of their neighbours.
+    fn visit_hour(&self, id: FrameworkId, hour: Hour, mut visit: impl FnMut(&Charged)) -> Result<()> {
+        let period = hour.period();
+        let Some(row) = self.tables.framework(id)?.filter(|row| row.last_end >= Some(period.start)) else {
+            return Ok(());
+        };
+        let drivers = TaskId::of_driver(id, 0)..=TaskId::of_driver(id, u64::MAX);
+        for ids in [&drivers].into_iter().chain(row.days.get(&day_of(hour))) {
+            for chunk in self.tables.chunks_with(ids)? {
+                let chunk = chunk?;
+                if chunk.span.start < period.end && chunk.span.end >= period.start {
+                    for charged in chunk.tasks()?.iter().filter(|charged| ids.contains(&charged.task.id)) {
+                        visit(charged);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Leaves out what has reached the history since the leader listed it, and what the leader has twice.
-    fn extras<'a>(&self, updates: &'a [FrameworkUpdate]) -> Result<Vec<Extra<'a>>> {
+    fn extras(&self, updates: &[FrameworkUpdate]) -> Result<Vec<Extra>> {
         let (mut extras, mut seen) = (Vec::new(), BTreeSet::new());
         for update in updates {
             let row = self.tables.framework(update.id)?;
             let Some(record) = update.framework.as_ref().or(row.as_ref().map(|row| &row.record)) else {
                 continue;
             };
-            let mut candidates: Vec<_> = update.tasks.iter().filter(|task| seen.insert(task.id)).collect();
-            candidates.retain(|task| row.as_ref().is_none_or(|row| !row.has_dropped(task)));
+            let mut candidates = update.tasks.decode().collect::<Result<Vec<_>, _>>()?;
+            candidates
+                .retain(|task| seen.insert(task.id) && row.as_ref().is_none_or(|row| !row.has_dropped(task)));
             candidates.sort_by_key(|task| task.id);
             let (mut candidates, mut tasks) = (candidates.into_iter().peekable(), Vec::new());
             while let Some(first) = candidates.peek() {
@@ -160,11 +181,7 @@ impl Reader {
                     }
                 }
             }
-            extras.push(Extra {
-                account: (record.user.clone(), record.pool.clone()),
-                tasks,
-                hours: &update.unlisted.hours,
-            });
+            extras.push(Extra { account: (record.user.clone(), record.pool.clone()), tasks });
         }
         Ok(extras)
     }

@@ -1,17 +1,19 @@
 //! Adding batches, so that each task counts once however often it comes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use redb::{Table, WriteTransaction};
+use redb::Table;
 use serde::Serialize;
-use tender_core::history::{Batch, Counts, FrameworkRecord, FrameworkUpdate, Hour, Summary};
+use tender_core::history::{Batch, Counts, FrameworkRecord, FrameworkUpdate, Hour, Mark};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::{Cost, FrameworkId, PoolPath, TaskState, User, codec};
 
+use crate::gap::Gap;
+use crate::summary::Summary;
 use crate::tables::{
-    Charged, Chunk, Damaged, FrameworkRow, HourRow, Raw, Rows, State, Tables, disk_bytes, encode, hour_key,
+    Charged, Chunk, FrameworkRow, HourRow, Raw, Rows, State, Tables, day_of, disk_bytes, encode, hour_key,
     name_key, number_key, owner_key,
 };
 
@@ -22,6 +24,8 @@ const CHUNK_TASKS: usize = 128;
 pub(crate) struct Writer<'t> {
     pub(crate) tables: Tables<Table<'t, Raw, Raw>>,
     pub(crate) state: State,
+    /// Whether there is room for the records of new tasks. If not, they are only counted.
+    pub(crate) has_room: bool,
 }
 
 /// What one framework's tasks add to the totals of each pool, and what they take back.
@@ -37,19 +41,20 @@ pub(crate) fn put(table: &mut Table<'_, Raw, Raw>, key: &[u8], value: &impl Seri
 }
 
 impl<'t> Writer<'t> {
-    pub(crate) fn new(transaction: &'t WriteTransaction) -> Result<Self> {
-        let tables = Tables::open(|table| transaction.open_table(table))?;
-        Ok(Writer { state: tables.read_state()?, tables })
+    pub(crate) fn new(tables: Tables<Table<'t, Raw, Raw>>) -> Result<Self> {
+        Ok(Writer { state: tables.read_state()?, tables, has_room: true })
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {
         put(&mut self.tables.state, &[], &self.state)
     }
 
-    /// Goes on after this batch, and notes a gap if that passes over any.
-    pub(crate) fn skip_to(&mut self, number: u64) {
-        self.state.has_gap |= number > self.state.last_batch;
-        self.state.last_batch = self.state.last_batch.max(number);
+    /// Goes on after this batch, and notes a gap up to `mark` if that passes over any.
+    pub(crate) fn skip_to(&mut self, number: u64, mark: Mark) {
+        if number > self.state.last_batch {
+            self.state.note_gap(Gap { after: self.state.last_batch, until: mark });
+            self.state.last_batch = number;
+        }
     }
 
     /// Adds the batches that are new. They are taken together, so that each chunk is rewritten once.
@@ -59,7 +64,10 @@ impl<'t> Writer<'t> {
             if number <= self.state.last_batch {
                 continue;
             }
-            self.skip_to(number - 1);
+            self.skip_to(number - 1, batch.mark);
+            if batch.follows_loss {
+                self.state.note_gap(Gap { after: number - 1, until: batch.mark });
+            }
             self.state.last_batch = number;
             for update in &batch.frameworks {
                 updates.entry(update.id).or_default().push(update);
@@ -69,20 +77,9 @@ impl<'t> Writer<'t> {
             }
         }
         for (id, updates) in updates {
-            self.despite_damage(|writer| writer.update_framework(id, &updates))?;
+            self.update_framework(id, &updates)?;
         }
         Ok(())
-    }
-
-    /// Makes a change, and notes a gap if it meets a damaged row. That would otherwise hold up every later change.
-    pub(crate) fn despite_damage(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        match change(self) {
-            Err(error) if error.is::<Damaged>() => {
-                self.state.has_gap = true;
-                Ok(())
-            }
-            outcome => outcome,
-        }
     }
 
     fn update_framework(&mut self, id: FrameworkId, updates: &[&FrameworkUpdate]) -> Result<()> {
@@ -90,17 +87,14 @@ impl<'t> Writer<'t> {
             || updates.iter().find_map(|update| update.framework.clone()).map(|record| new_row(id, record));
         // Once a framework has been dropped, nothing tells whose a late task is, or whether it has been counted.
         let Some(mut row) = self.tables.framework(id)?.or_else(first) else { return Ok(()) };
-        let mut tasks = Vec::with_capacity(updates.iter().map(|update| update.tasks.len()).sum());
-        let mut charges = Charges::default();
+        let (mut tasks, mut charges) = (Vec::new(), Charges::default());
         for update in updates {
             if let Some(record) = update.framework.as_ref().filter(|_| row.last_seen().is_none()) {
                 row.record = record.clone();
             }
-            let pool = &row.record.pool;
-            tasks.extend(update.tasks.iter().map(|task| Charged { pool: pool.clone(), task: task.clone() }));
-            charges.added.entry(pool.clone()).or_default().merge(&update.unlisted);
-            row.unlisted += update.unlisted.counts.all;
-            row.unmeasured += update.unlisted.counts.all;
+            for task in update.tasks.decode() {
+                tasks.push(Charged { pool: row.record.pool.clone(), task: task? });
+            }
         }
         tasks.retain(|new| !row.has_dropped(&new.task));
         tasks.sort_by_cached_key(|new| new.task.id);
@@ -140,11 +134,20 @@ impl<'t> Writer<'t> {
                 merged.push(new);
             }
             merged.extend(old);
+            if !self.has_room {
+                let listed = BTreeSet::from_iter(slot.tasks()?.iter().map(|charged| charged.task.id));
+                row.unlist(
+                    merged
+                        .extract_if(.., |charged| !listed.contains(&charged.task.id))
+                        .map(|charged| charged.task.id),
+                );
+            }
             if let Some(chunk) = &slot.chunk {
                 self.remove_chunk(row, chunk)?;
             }
             // Even parts leave room in each for the tasks that are still running.
-            for part in merged.chunks(merged.len().div_ceil(merged.len().div_ceil(CHUNK_TASKS))) {
+            let parts = merged.len().div_ceil(CHUNK_TASKS).max(1);
+            for part in merged.chunks(merged.len().div_ceil(parts).max(1)) {
                 let chunk = Chunk::of(part)?;
                 row.chunk_bytes += chunk.disk_bytes();
                 put(&mut self.tables.chunks, &chunk.key(), &chunk)?;
@@ -251,6 +254,8 @@ fn new_row(id: FrameworkId, record: FrameworkRecord) -> FrameworkRow {
         command: None,
         cost: Cost::default(),
         unmeasured: 0,
+        without_peak: 0,
+        days: BTreeMap::new(),
         blurred_until: None,
         dropped: Vec::new(),
         chunk_bytes: 0,
@@ -262,7 +267,7 @@ fn new_row(id: FrameworkId, record: FrameworkRecord) -> FrameworkRow {
 /// Whether a second record of a task is to replace the first. Only what the master has presumed is replaced.
 fn supersedes(new: &TaskRecord, old: &TaskRecord) -> bool {
     // A scheduler can claim any id on any agent, which must hide nothing that is launched under that id.
-    let fills_in_claim = old.resources.is_empty() && !new.resources.is_empty();
+    let fills_in_claim = old.is_only_claimed() && !new.resources.is_empty();
     old.is_presumed && (fills_in_claim || (new.agent == old.agent && !new.is_presumed && !is_vague(new)))
 }
 
@@ -277,10 +282,14 @@ fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {
     if task.id.is_driver() {
         return;
     }
+    for day in day_of(Hour::of(task.launched))..=day_of(Hour::of(task.ended)) {
+        row.days.entry(day).and_modify(|ids| *ids = spanning(ids, task.id)).or_insert(task.id..=task.id);
+    }
     if row.command.is_none() {
         row.command.clone_from(&task.command);
     }
     row.unmeasured += u64::from(task.is_unmeasured());
+    row.without_peak += u64::from(task.lacks_peak());
     if let Some(seconds) = task.cost.cpu_seconds {
         row.cost.cpu_seconds = Some(row.cost.cpu_seconds.unwrap_or_default() + seconds);
     }
@@ -291,11 +300,12 @@ fn note_task(row: &mut FrameworkRow, task: &TaskRecord) {
 fn unnote_task(row: &mut FrameworkRow, task: &TaskRecord) {
     if !task.id.is_driver() {
         row.unmeasured -= u64::from(task.is_unmeasured());
+        row.without_peak -= u64::from(task.lacks_peak());
         row.cost.cpu_seconds =
             row.cost.cpu_seconds.map(|sum| sum - task.cost.cpu_seconds.unwrap_or_default());
     }
 }
 
-fn spanning(ids: &RangeInclusive<FrameworkId>, id: FrameworkId) -> RangeInclusive<FrameworkId> {
+fn spanning<Id: Copy + Ord>(ids: &RangeInclusive<Id>, id: Id) -> RangeInclusive<Id> {
     id.min(*ids.start())..=id.max(*ids.end())
 }

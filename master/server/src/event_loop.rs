@@ -19,7 +19,6 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use crate::past::upkeep;
 use crate::provider::Provider;
 use crate::raft::{BATCH_BYTES, Consensus};
 use crate::rpc::{CoreAnswer, Input, LeaderState, Peers, Shared, archiving};
@@ -121,7 +120,7 @@ impl Leadership<'_> {
             Some(Err(error)) = task.join_next() => std::panic::resume_unwind(error.into_panic()),
             () = commit(shared, term, proposed, &state) => {}
             () = orders.for_each_concurrent(None, archive) => {}
-            () = ask_for_samples(&state) => {}
+            () = take_readings(shared, &state) => {}
             never = consensus.raise_version_when_due(raise_version) => never,
             () = self.call_provider(queued_calls, &state) => {}
             Err(_) = consensus.reconcile_members() => {}
@@ -146,11 +145,13 @@ impl Leadership<'_> {
     }
 }
 
-async fn ask_for_samples(state: &LeaderState) {
+/// Has the core take its samples, and tells it whether the history has room.
+async fn take_readings(shared: &Shared, state: &LeaderState) {
     let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
+        state.send(Event::DiskFull(shared.history.is_disk_full())).await;
         state.send(Event::Sample).await;
     }
 }
@@ -173,7 +174,7 @@ async fn commit(
         }
         let is_record = |command: &Command| matches!(command, Command::Record(_));
         let has_records = batch.iter().any(|(command, _)| is_record(command));
-        let lack = if has_records { upkeep::lack_of_room(&shared.history, &shared.dir) } else { None };
+        let lack = if has_records { shared.history.refusal() } else { None };
         let refusal = |command: &Command| lack.filter(|_| is_record(command));
         let commands: Vec<_> = batch
             .iter()

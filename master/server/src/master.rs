@@ -204,7 +204,7 @@ impl Master {
                 Err(error) = leadership.lead_when_elected() => Err(error),
                 (error, ..) = thread_failure => Err(error),
                 () = rpc::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
-                Err(error) = upkeep::run(&shared.history, self.options.past.history_age) => Err(error),
+                never = upkeep::run(&shared.history, self.options.past.history_age) => match never {},
                 never = remove_unused_files(shared) => never,
                 // Until the master is ready, its copy of the registry can lack the end of its log.
                 never = ready.then(|_| shared.keep_files()) => never,

@@ -149,6 +149,22 @@ pub fn decode_stored<T: DeserializeOwned>(version: Version, bytes: &[u8]) -> Res
     whole(decode_within::<T, STORED_LIMIT>(version, bytes)?)
 }
 
+/// Decodes the values that [`append_frame`] has written one after another.
+pub fn decode_frames<T: DeserializeOwned>(
+    version: Version,
+    mut frames: &[u8],
+) -> impl Iterator<Item = Result<T, Malformed>> {
+    std::iter::from_fn(move || {
+        let rest = Some(std::mem::take(&mut frames)).filter(|rest| !rest.is_empty())?;
+        let split = rest
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize));
+        let Some((frame, rest)) = split else { return Some(Err(Malformed("a frame is cut short".into()))) };
+        frames = rest;
+        Some(decode_stored(version, frame))
+    })
+}
+
 /// Refuses stored data whose format is later than the one that this release writes.
 pub fn check_format<N: Ord + Display>(found: N, own: N) -> Result<(), Invalid> {
     if found > own {

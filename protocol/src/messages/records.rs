@@ -51,10 +51,23 @@ pub struct TaskRecord {
 impl TaskRecord {
     /// Whether the task had a process whose CPU time is not known.
     pub fn is_unmeasured(&self) -> bool {
-        let had_process = !matches!(self.kind, TaskKind::Assigned(_))
+        self.had_process() && self.cost.cpu_seconds.is_none()
+    }
+
+    /// Whether the task had a process whose peak of memory is not known.
+    pub fn lacks_peak(&self) -> bool {
+        self.had_process() && self.cost.peak_mem.is_none()
+    }
+
+    fn had_process(&self) -> bool {
+        !matches!(self.kind, TaskKind::Assigned(_))
             && self.state != TaskState::NeverStarted
-            && !self.reason.as_ref().is_some_and(Reason::precedes_start);
-        had_process && self.cost.cpu_seconds.is_none()
+            && !self.reason.as_ref().is_some_and(Reason::precedes_start)
+    }
+
+    /// Whether all that is known of the task is its scheduler's word that it was launched.
+    pub fn is_only_claimed(&self) -> bool {
+        self.is_presumed && self.resources.is_empty()
     }
 
     /// Checks a record that an agent has sent.

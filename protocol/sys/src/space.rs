@@ -5,8 +5,11 @@ use std::path::Path;
 
 /// The most that a daemon keeps free for its own work. On a small disk it is an eighth.
 const RESERVE: Space = Space { bytes: 512 << 20, files: 10_000 };
-/// The reserve divided by this is the part that must never be touched.
+/// The reserve divided by this is the part that nothing large may touch.
 const LAST_PART: u64 = 8;
+
+/// The reserve divided by this is what a daemon needs to store its own state.
+const VITAL_PART: u64 = 32;
 
 /// An amount of a file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,6 +41,11 @@ impl Space {
     /// counts as full.
     pub fn is_left_in_reserve(dir: &Path, bytes: u64) -> bool {
         Self::is_left_beside(dir, bytes, LAST_PART)
+    }
+
+    /// Whether so many bytes can be added there, and leave what a daemon needs to store its own state.
+    pub fn is_any_left(dir: &Path, bytes: u64) -> bool {
+        Self::is_left_beside(dir, bytes, VITAL_PART)
     }
 
     fn is_left_beside(dir: &Path, bytes: u64, part: u64) -> bool {

@@ -36,13 +36,17 @@ fn a_full_disk_stops_the_details_and_says_so_and_jobs_run_and_are_counted() {
     scratch.ok("tender run --count 2 -- true");
     assert_eq!(fault(), None);
 
-    // The master counts a disk of this size as full with 2 MiB left, which it keeps for its log.
-    disk.fill_but(1 << 20);
+    // The master counts a disk of this size as full with 2 MiB left, which it keeps for its log and its totals.
+    disk.fill_but(3 << 19);
     assert_eq!(scratch.ok("tender run --count 20 -- echo ran"), "ran\n".repeat(20));
     until(|| fault().is_some_and(|why| why.contains("disk is full")), true);
     master.await_log("are not being recorded");
     scratch.start("tender usage").await_log("disk is full");
     until(|| scratch.tasks_charged(), 22);
+
+    drop(master);
+    let master = scratch.master("");
+    assert_eq!(scratch.tasks_charged(), 22);
 
     disk.clear();
     until(fault, None);
@@ -54,4 +58,29 @@ fn a_full_disk_stops_the_details_and_says_so_and_jobs_run_and_are_counted() {
     let frameworks = scratch.columns("frameworks --all", &["finished", "unlisted"]);
     assert_eq!(frameworks, [json!([2, 0]), json!([20, 20]), json!([3, 0]), json!([1, 0])]);
     assert_eq!((scratch.listing("tasks --all").len(), scratch.tasks_charged()), (6, 26));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn on_a_disk_without_a_free_byte_jobs_run_and_a_restart_loses_none_of_their_tasks() {
+    let scratch = Scratch::new();
+    let disk = Disk::mount(&scratch, "master", "128m");
+    let (master, _agent) = (scratch.master(""), scratch.agent("a1", ""));
+    scratch.ok("tender run --count 2 -- true");
+    until(|| scratch.tasks_charged(), 2);
+
+    disk.fill_but(0);
+    assert_eq!(scratch.ok("tender run --count 20 -- echo ran"), "ran\n".repeat(20));
+    master.await_log("are not being recorded");
+    until(|| scratch.tasks_charged(), 22);
+
+    drop(master);
+    let _master = scratch.master("");
+    let finished = || scratch.columns("frameworks --all", &["finished"]);
+    assert_eq!(finished()[1], json!([null]));
+    until(|| scratch.tasks_charged(), 22);
+
+    disk.clear();
+    until(finished, vec![json!([2]), json!([20])]);
+    assert_eq!((scratch.listing("tasks --all").len(), scratch.tasks_charged()), (22, 22));
 }

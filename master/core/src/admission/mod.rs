@@ -16,6 +16,7 @@ use crate::state::Command;
 
 pub(crate) use pools::{check_override, check_policy, new_framework};
 pub(crate) use reservations::serve_reserve;
+pub use rights::hide_commands;
 pub(crate) use rights::{check_owned_by, check_owner, check_policy_rights, check_rights, create_token};
 pub(crate) use submissions::{resume_output, serve_submission};
 pub(crate) use transfers::{permit_fetch, permit_read, permit_upload};

@@ -44,6 +44,7 @@ pub(crate) fn new_framework(
         kept_files: Default::default(),
         losses_reflected: 0,
         is_recorded: false,
+        ended: None,
     };
     match view.registry.service_replaced_by(&framework) {
         Some(id) if view.registry.frameworks[&id].pool == framework.pool => {}

@@ -1,6 +1,7 @@
 //! Who may ask for what.
 
-use tender_protocol::messages::request::{MastersRequest, Read, Request, Rights};
+use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
+use tender_protocol::messages::views::TaskView;
 use tender_protocol::{Digest, FrameworkId, Refusal, Time, User, limits};
 
 use crate::cluster::{SessionId, View, forbidden};
@@ -102,5 +103,29 @@ pub(crate) fn create_token(digest: Digest, rights: Rights, now: Time) -> Result<
         )),
         Rights::Driver { .. } => Err(Refusal::Invalid("only the master makes drivers' tokens".into())),
         _ => Ok(Command::CreateToken(Token { digest, rights, created: now })),
+    }
+}
+
+/// Takes out the commands of others' frameworks, as arguments can hold what is private.
+pub fn hide_commands(reply: &mut Reply, rights: &Rights) {
+    let may_see = |id: FrameworkId, owner: Option<&User>| match rights {
+        Rights::Operator => true,
+        Rights::User { name, .. } => owner == Some(name),
+        Rights::Driver { framework, .. } => *framework == id,
+        Rights::Viewer | Rights::Agent => false,
+    };
+    let tasks: &mut [TaskView] = match reply {
+        Reply::Tasks(page) => &mut page.rows,
+        Reply::Task(detail) => std::slice::from_mut(&mut detail.task),
+        Reply::FrameworkDetail(detail) if !may_see(detail.framework.id, Some(&detail.framework.user)) => {
+            detail.command = None;
+            return;
+        }
+        _ => return,
+    };
+    for task in tasks {
+        if !may_see(task.id.framework, task.user.as_ref()) {
+            task.command = None;
+        }
     }
 }

@@ -15,7 +15,7 @@ mod vault;
 use tender_allocator::Query;
 use tender_policy::Policy;
 use tender_protocol::messages::views::DrainView;
-use tender_protocol::{AgentId, Time};
+use tender_protocol::{AgentId, Time, Version};
 
 use crate::state::Registry;
 
@@ -50,6 +50,11 @@ impl View<'_> {
         let deadline = self.registry.drain_deadline(agent)?;
         let is_idle = self.tasks.live_on(agent).next().is_none() && self.allocator.used_on(agent).is_empty();
         Some(DrainView { deadline, is_done: is_idle && !self.agents.is_awaited(agent) })
+    }
+
+    /// Whether the agent is connected, and keeps each end until it is told that the masters have it.
+    pub(crate) fn keeps_ends(&self, agent: AgentId) -> bool {
+        self.agents.session(agent).is_some_and(|session| self.sessions.version(session) > Version::FIRST)
     }
 
     /// Whether the agent's admission is being stored, after which it will be offered again.

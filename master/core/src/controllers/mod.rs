@@ -53,6 +53,8 @@ pub(crate) enum Action {
     Record(Arc<Batch>),
     /// Tell an agent that the ends of these tasks are recorded.
     ConfirmRecords(AgentId, Vec<TaskId>),
+    /// Have an agent tell again of the ends that it keeps.
+    AskForRecords(AgentId),
 }
 
 /// All the controllers of one leader.

@@ -4,17 +4,17 @@
 //! adds it to a store of its own, which is in `tender-history`. The same task can be in several batches, and that
 //! store counts it once.
 
+mod records;
 mod samples;
 mod tally;
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::history::Sample;
-use tender_protocol::messages::records::TaskRecord;
+
 use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{FrameworkId, Name, PoolPath, Priority, TaskId, TaskState, Time, User};
 
+pub use records::Records;
 pub use samples::SAMPLE_INTERVAL;
 pub(crate) use samples::Samples;
 pub use tally::{Hour, Period, Tally, overlap};
@@ -22,10 +22,27 @@ pub use tally::{Hour, Period, Tally, overlap};
 /// What has happened since the last batch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
+    pub mark: Mark,
+    /// Whether some ends before this batch have found no room anywhere, and are lost.
+    pub follows_loss: bool,
     pub frameworks: Vec<FrameworkUpdate>,
     pub samples: Vec<Sample>,
     /// Each change in the number of the autoscaler's workers.
     pub workers: Vec<(Time, u64)>,
+}
+
+/// A moment in the cluster's past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The newest framework that there had been.
+    pub framework: FrameworkId,
+    pub at: Time,
+}
+
+impl Default for Mark {
+    fn default() -> Self {
+        Mark { framework: FrameworkId(0), at: Time(0) }
+    }
 }
 
 /// What has happened to one framework.
@@ -34,9 +51,7 @@ pub struct FrameworkUpdate {
     pub id: FrameworkId,
     /// The framework as it is now. It is absent once its end has been recorded, after which only a late task is news.
     pub framework: Option<FrameworkRecord>,
-    pub tasks: Vec<TaskRecord>,
-    /// The tasks that ended while there was no room for their records.
-    pub unlisted: Summary,
+    pub tasks: Records,
 }
 
 /// What is remembered of a framework itself.
@@ -58,33 +73,10 @@ pub struct FrameworkRecord {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FrameworkEnd {
     pub ending: Ending,
-    /// When it ended. Only the leader of that time knows it.
+    /// When it ended, unless that was before the cluster kept a history.
     pub at: Option<Time>,
     pub driver_runs: Vec<DriverRun>,
     pub revision: u64,
-}
-
-/// What is left of tasks without their records.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Summary {
-    pub counts: Counts,
-    pub hours: BTreeMap<Hour, Tally>,
-}
-
-impl Summary {
-    pub fn add(&mut self, task: &TaskRecord) {
-        self.counts.add(Counts::of(task.id, task.state));
-        for hour in Hour::all_of(task) {
-            self.hours.entry(hour).or_default().add_task(task, hour.period());
-        }
-    }
-
-    pub fn merge(&mut self, other: &Summary) {
-        self.counts.add(other.counts);
-        for (hour, tally) in &other.hours {
-            self.hours.entry(*hour).or_default().add(tally);
-        }
-    }
 }
 
 /// How many of a framework's tasks have ended, without its drivers.

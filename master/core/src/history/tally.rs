@@ -47,6 +47,8 @@ pub struct Tally {
     pub consumption: Consumption,
     /// How many of the tasks were launched before the period, and so also count in the one before.
     carried: u64,
+    /// How many of the tasks were lost before any leader had learnt what they held.
+    pub unknown: u64,
 }
 
 impl Tally {
@@ -62,6 +64,7 @@ impl Tally {
         if !task.id.is_driver() {
             sum.tasks += 1;
             self.carried += u64::from(task.launched < period.start);
+            self.unknown += u64::from(task.is_only_claimed());
         }
         for (kind, amount) in task.resources.quantities().iter().filter(|_| length > 0) {
             *sum.held.entry(kind).or_default() += u128::from(amount.milli()) * length;
@@ -108,6 +111,7 @@ impl Tally {
     fn combine(&mut self, other: &Tally, operation: impl Fn(u128, u128) -> u128) {
         let count = |own: u64, other: u64| operation(own.into(), other.into()).try_into().unwrap_or(u64::MAX);
         self.carried = count(self.carried, other.carried);
+        self.unknown = count(self.unknown, other.unknown);
         let (own, other) = (&mut self.consumption, &other.consumption);
         own.tasks = count(own.tasks, other.tasks);
         own.cpu_micros = operation(own.cpu_micros, other.cpu_micros);

@@ -1,6 +1,7 @@
 //! Consulting the controllers, and carrying out what they propose.
 
 use tender_allocator::DemandChange;
+use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{
     AgentId, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, TaskId, TaskKind, TaskSpec,
 };
@@ -55,6 +56,11 @@ impl Core {
             Action::Archive(order) => self.effects.push(Effect::Archive(order)),
             Action::Record(batch) => self.effects.push(Effect::Store(Command::Record(batch), Waiter::Nobody)),
             Action::ConfirmRecords(agent, tasks) => self.confirm_records(agent, tasks),
+            Action::AskForRecords(agent) => {
+                if self.view().keeps_ends(agent) {
+                    self.send_to_agent(agent, ToAgent::RepeatUnrecorded);
+                }
+            }
             Action::CountProviderFailure => self.metrics.provider_failures.inc(),
         }
     }

@@ -55,7 +55,7 @@ impl Core {
         self.record_change(&change);
         match change {
             Change::Nothing => {}
-            Change::Recorded => self.controllers.recorder.stored(self.now),
+            Change::Recorded => self.consult(|controllers, view| controllers.recorder.stored(view.now)),
             Change::Several(changes) => {
                 for change in changes {
                     self.follow(change, waiter);
@@ -137,6 +137,9 @@ impl Core {
     /// the other masters do.
     pub(super) fn store(&mut self, command: Command, waiter: Waiter) {
         self.consult(|controllers, view| controllers.recorder.propose_early(view));
+        if self.registry.needs_tick(&command) {
+            self.effects.push(Effect::Store(Command::Tick(self.now), Waiter::Nobody));
+        }
         match codec::reduce(self.registry.version(), command) {
             Ok(command) => self.effects.push(Effect::Store(command, waiter)),
             Err(too_new) => {

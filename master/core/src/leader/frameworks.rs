@@ -165,7 +165,7 @@ impl Core {
         self.close_scheduler(id, refusal);
         self.frameworks.remove(id);
         self.controllers.drivers.forget(id);
-        self.consult(|controllers, view| controllers.recorder.note_framework(view, id, Some(view.now)));
+        self.consult(|controllers, view| controllers.recorder.note_framework(view, id));
         self.tasks.forget_ends(&self.registry.frameworks);
         self.allocator.remove_framework(id);
         for (task, epoch) in self.tasks.open_of(id).map(|(id, task)| (id, task.epoch)).collect::<Vec<_>>() {

@@ -164,6 +164,7 @@ impl Core {
                 });
             }
             Event::NotRecorded(why) => return self.controllers.recorder.refused(why, now),
+            Event::DiskFull(is_full) => return self.controllers.recorder.set_disk_full(is_full),
             Event::PastRead { session, id, owner, agent, read } => {
                 let outcome =
                     admission::check_owned_by(&self.view(), session, read.task.framework, Some(&owner))

@@ -1,5 +1,7 @@
 //! Answering requests: a question goes to `query`, and a change through `admission` to the log.
 
+use std::collections::BTreeMap;
+
 use tender_protocol::messages::request::{Lookup, MastersRequest, Read, Reply, Request};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, FrameworkId, Refusal, User, limits};
@@ -8,9 +10,10 @@ use super::Core;
 use crate::admission;
 use crate::admission::Outcome::{self, Now, OnceStored};
 use crate::cluster::{SessionId, out_of_turn};
+use crate::compat;
 use crate::events::{Effect, LeaderRequest, RequestAction, RequestId, Waiter};
+use crate::query::{self, Seeker};
 use crate::state::{Command, Token};
-use crate::{compat, query};
 
 impl Core {
     pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
@@ -108,12 +111,24 @@ impl Core {
                 Reply::Agent(Box::new(query::agent_view(view, query::find_agent(view, &name)?))).into()
             }
             Request::FindFramework(name, lookup) => {
-                Reply::Framework(query::find_framework(view, session, &name, &lookup, false)?).into()
+                let seeker = Seeker {
+                    rights: view.sessions.rights(session)?,
+                    lookup: &lookup,
+                    prefers_services: false,
+                };
+                Reply::Framework(query::find_framework(view.registry, &BTreeMap::new(), &name, seeker)?)
+                    .into()
             }
             Request::FindService(name, lookup) => {
                 // Only listings ask for a service, whatever the client's version lets it say.
                 let lookup = Lookup { is_for_listing: true, ..lookup };
-                Reply::Framework(query::find_framework(view, session, &name, &lookup, true)?).into()
+                let seeker = Seeker {
+                    rights: view.sessions.rights(session)?,
+                    lookup: &lookup,
+                    prefers_services: true,
+                };
+                Reply::Framework(query::find_framework(view.registry, &BTreeMap::new(), &name, seeker)?)
+                    .into()
             }
             Request::Inspect(task) => Reply::Task(Box::new(query::inspect(view, task)?)).into(),
             Request::InspectFramework(id) => {
@@ -175,9 +190,7 @@ impl Core {
                 let (view, controllers) = self.parts();
                 Now(RequestAction::ReportUsage(query, controllers.recorder.unrecorded(&view)))
             }
-            Request::HistoryFault => {
-                Reply::HistoryFault(self.controllers.recorder.fault().map(String::from)).into()
-            }
+            Request::HistoryFault => Reply::HistoryFault(self.controllers.recorder.fault()).into(),
             Request::Forwarded(_) => return Err(out_of_turn()),
         })
     }

@@ -16,7 +16,7 @@ use tender_protocol::{AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskSt
 
 use super::Core;
 use crate::admission::Outcome;
-use crate::cluster::{Task, no_task};
+use crate::cluster::no_task;
 use crate::events::Waiter;
 use crate::state::Command;
 
@@ -33,11 +33,7 @@ impl Core {
             self.dismiss_status(agent, &status);
             return Ok(());
         }
-        let was_live = self.tasks.get(id).is_some_and(Task::is_live);
         if let Some(task) = self.tasks.apply_status(&mut self.allocator, &mut status, self.now) {
-            if was_live && let Some(framework) = self.registry.frameworks.get(&id.framework) {
-                self.metrics.charge(&framework.user, framework.present_pool(), &task);
-            }
             self.record_end(task);
         }
         if !self.frameworks.contains_key(&id.framework) {
@@ -67,7 +63,13 @@ impl Core {
     }
 
     pub(super) fn record_end(&mut self, task: TaskRecord) {
-        self.controllers.recorder.note_task(&self.registry, task, self.now);
+        if self.tasks.take_charge(task.id)
+            && let Some(framework) = self.registry.frameworks.get(&task.id.framework)
+        {
+            self.metrics.charge(&framework.user, framework.present_pool(), &task);
+        }
+        let (view, controllers) = self.parts();
+        controllers.recorder.note_task(&view, task);
     }
 
     /// Records a retired task whose end no status has told: one that is written off, or that its agent only listed.
@@ -77,14 +79,9 @@ impl Core {
         }
     }
 
-    /// Tells an agent which ends it need not keep. One of version 1 keeps none.
+    /// Tells an agent which ends it need not keep.
     pub(super) fn confirm_records(&mut self, agent: AgentId, tasks: Vec<TaskId>) {
-        if !tasks.is_empty()
-            && self
-                .agents
-                .session(agent)
-                .is_some_and(|session| self.sessions.version(session) > Version::FIRST)
-        {
+        if !tasks.is_empty() && self.view().keeps_ends(agent) {
             self.send_to_agent(agent, ToAgent::Recorded(tasks));
         }
     }

@@ -70,8 +70,7 @@ pub(crate) fn list_frameworks(
         Box::new(entries(all, after))
     };
     page(frameworks, |id, stored| {
-        // Only the history knows when a framework has ended.
-        let is_late_enough = filter.since.is_none() || !stored.is_recorded;
+        let is_late_enough = Some(stored.ended.unwrap_or(stored.submitted)) >= filter.since;
         let is_listed = filter.admits(&stored.user, &stored.name)
             && (stored.ending.is_none() || (ended_too && is_late_enough));
         is_listed.then(|| framework_view(view, id, stored))
@@ -105,7 +104,7 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
         is_detached: framework.detached.is_some(),
         is_service: framework.is_service,
         report: view.frameworks.get(&id).map(|live| live.report.clone()).unwrap_or_default(),
-        ended: None,
+        ended: framework.ended,
         are_counts_partial: !view.tasks.has_seen_all_of(id),
         unlisted: 0,
     }

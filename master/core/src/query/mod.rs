@@ -14,6 +14,7 @@ pub(crate) use listings::{
     agent_view, inspect_framework, list_agents, list_frameworks, list_pools, list_reservations, list_tokens,
     list_volumes, page, policy_view, policy_warnings, why,
 };
-pub(crate) use names::{find_agent, find_framework};
+pub(crate) use names::find_agent;
+pub use names::{Seeker, find_framework};
 pub(crate) use tasks::{inspect, list_addresses, list_tasks};
 pub(crate) use totals::{sample, totals};

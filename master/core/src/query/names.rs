@@ -1,38 +1,51 @@
 //! Which framework a name means. Names need not be unique, and most are only those of programs.
 
-use tender_protocol::messages::request::{Lookup, Rights};
-use tender_protocol::{AgentId, FrameworkId, Name, Refusal};
+use std::collections::BTreeMap;
 
-use crate::cluster::{SessionId, View};
-use crate::state::{StoredFramework, no_agent};
+use tender_protocol::messages::request::{Lookup, Rights};
+use tender_protocol::{AgentId, FrameworkId, Name, Refusal, User};
+
+use crate::cluster::View;
+use crate::state::{Registry, no_agent};
 
 /// How many ids a refusal lists.
 const MOST_LISTED: usize = 16;
 
-type Named<'a> = (FrameworkId, &'a StoredFramework);
+/// A framework that a name may mean.
+struct Candidate<'a> {
+    id: FrameworkId,
+    user: &'a User,
+    is_live: bool,
+    is_service: bool,
+}
+
+/// Who asks what a name means, and what for.
+pub struct Seeker<'a> {
+    pub rights: &'a Rights,
+    pub lookup: &'a Lookup,
+    /// Whether a live service wins over other live frameworks.
+    pub prefers_services: bool,
+}
 
 /// The framework that a name or an id means. An id wins over a name, the caller's own framework over anybody else's,
-/// and a live one over one that has ended. Among live ones a service wins, if `prefers_services`.
-pub(crate) fn find_framework(
-    view: &View<'_>,
-    session: SessionId,
+/// and a live one over one that has ended. `recorded` is each user's newest of that name in the history.
+pub fn find_framework(
+    registry: &Registry,
+    recorded: &BTreeMap<User, FrameworkId>,
     name: &Name,
-    lookup: &Lookup,
-    prefers_services: bool,
+    Seeker { rights, lookup, prefers_services }: Seeker<'_>,
 ) -> Result<FrameworkId, Refusal> {
-    if let Some(id) = name.as_str().parse().ok().filter(|id| view.registry.frameworks.contains_key(id)) {
+    if let Some(id) = name.as_str().parse().ok().filter(|id| registry.frameworks.contains_key(id)) {
         return Ok(id);
     }
-    let rights = view.sessions.rights(session)?;
     let caller = if *rights == Rights::Operator { lookup.login.as_ref() } else { rights.user() };
-    let all = view.registry.frameworks.iter().map(|(&id, framework)| (id, framework));
-    let mut named: Vec<_> = all.filter(|(_, framework)| framework.name == *name).collect();
-    let is_own = narrow(&mut named, |framework| Some(&framework.user) == caller);
-    let is_live = narrow(&mut named, |framework| framework.ending.is_none());
+    let mut named = candidates(registry, recorded, name);
+    let is_own = narrow(&mut named, |framework| Some(framework.user) == caller);
+    let is_live = narrow(&mut named, |framework| framework.is_live);
     if is_live && prefers_services {
         narrow(&mut named, |framework| framework.is_service);
     }
-    let Some(&(newest, framework)) = named.last() else {
+    let Some(newest) = named.last() else {
         return Err(Refusal::NotFound(format!("there is no framework {name}; see `tender frameworks`")));
     };
     if !is_own && rights.user().is_some() && !lookup.is_for_listing {
@@ -40,25 +53,44 @@ pub(crate) fn find_framework(
         Err(Refusal::NotFound(format!(
             "you have no framework {name}; for another user's, give its id: {others}"
         )))
-    } else if named.iter().all(|&(id, other)| id == newest || (!is_live && other.user == framework.user)) {
-        Ok(newest)
+    } else if named.iter().all(|other| other.id == newest.id || (!is_live && other.user == newest.user)) {
+        Ok(newest.id)
     } else {
         let (count, ids) = (named.len(), list(&named));
         Err(Refusal::Invalid(format!("{count} frameworks are named {name}; give an id: {ids}")))
     }
 }
 
+/// The frameworks of this name, the oldest first.
+fn candidates<'a>(
+    registry: &'a Registry,
+    recorded: &'a BTreeMap<User, FrameworkId>,
+    name: &Name,
+) -> Vec<Candidate<'a>> {
+    let stored = registry.frameworks.iter().filter(|(_, framework)| framework.name == *name);
+    let mut named = Vec::from_iter(stored.map(|(&id, framework)| Candidate {
+        id,
+        user: &framework.user,
+        is_live: framework.ending.is_none(),
+        is_service: framework.is_service,
+    }));
+    let forgotten = recorded.iter().filter(|(_, id)| !registry.frameworks.contains_key(id));
+    named.extend(forgotten.map(|(user, &id)| Candidate { id, user, is_live: false, is_service: false }));
+    named.sort_by_key(|framework| framework.id);
+    named
+}
+
 /// Keeps only the frameworks that suit, if any does. Says whether any does.
-fn narrow(named: &mut Vec<Named<'_>>, suits: impl Fn(&StoredFramework) -> bool) -> bool {
-    let any_suits = named.iter().any(|(_, framework)| suits(framework));
-    named.retain(|(_, framework)| !any_suits || suits(framework));
+fn narrow(named: &mut Vec<Candidate<'_>>, suits: impl Fn(&Candidate<'_>) -> bool) -> bool {
+    let any_suits = named.iter().any(&suits);
+    named.retain(|framework| !any_suits || suits(framework));
     any_suits
 }
 
 /// The frameworks' ids and users for a message, the newest first.
-fn list(named: &[Named<'_>]) -> String {
+fn list(named: &[Candidate<'_>]) -> String {
     let newest = named.iter().rev().take(MOST_LISTED);
-    let ids: Vec<_> = newest.map(|(id, framework)| format!("{id} of {}", framework.user)).collect();
+    let ids: Vec<_> = newest.map(|framework| format!("{} of {}", framework.id, framework.user)).collect();
     ids.join(", ") + if named.len() > MOST_LISTED { ", and older ones" } else { "" }
 }
 

@@ -47,6 +47,9 @@ pub struct StoredFramework {
     /// Whether the framework's end is in the history.
     #[since(2)]
     pub is_recorded: bool,
+    /// When the framework has ended, unless that was under version 1.
+    #[since(2)]
+    pub ended: Option<Time>,
 }
 
 impl Registry {
@@ -252,11 +255,12 @@ impl Registry {
 
     /// Ends a live framework, and drops its checkpoint, its files and its driver.
     pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
-        let version = self.version;
+        let (version, now) = (self.version, self.last_tick);
         let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
         let (user, name, key) = (framework.user.clone(), framework.name.clone(), framework.key);
         let (freed, submitted) = (framework.checkpoint_bytes(), framework.submitted_bytes(version));
         framework.ending = Some(ending);
+        framework.ended = now;
         framework.checkpoint = None;
         framework.kept_files.clear();
         if let Some(detached) = &mut framework.detached {

@@ -127,7 +127,7 @@ pub enum Command {
     /// Where a driver's standard output begins in its framework's.
     #[since(2)]
     ResumeOutput(TaskId, u64),
-    /// Notes the leader's time, by which the next leader judges its own clock.
+    /// Notes the leader's time. It dates the ends of frameworks, and the next leader judges its own clock by it.
     #[since(2)]
     Tick(Time),
     /// Adds to the history.
@@ -314,6 +314,17 @@ impl Registry {
             }
         }
         counts
+    }
+
+    /// Whether the command may end a framework, and so is to follow a [`Command::Tick`] that dates it.
+    pub(crate) fn needs_tick(&self, command: &Command) -> bool {
+        let may_end = match command {
+            Command::EndFramework(..) => true,
+            Command::EndDriver(end) => end.ending.is_some(),
+            Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
+            _ => false,
+        };
+        may_end && self.version > Version::FIRST
     }
 
     /// Whether the command may drop a driver or a checkpoint that a framework has left with the masters.

@@ -7,7 +7,7 @@ use tender_protocol::messages::views::TaskView;
 use tender_protocol::{AgentId, Blob, FrameworkId, Time, User, Version};
 
 use super::{Change, Registry};
-use crate::history::{Batch, FrameworkEnd, FrameworkRecord};
+use crate::history::{Batch, FrameworkEnd, FrameworkRecord, Mark};
 
 /// The logs and results that were taken off a worker before it was stopped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,11 @@ impl Registry {
     /// How many batches the log has had. The last one has this number.
     pub fn batches(&self) -> u64 {
         self.batches
+    }
+
+    /// The present as the history has it.
+    pub fn mark(&self, now: Time) -> Mark {
+        Mark { framework: FrameworkId(self.last_framework), at: now }
     }
 
     /// After a restore: numbers further batches after the last that the backup's history has.
@@ -52,7 +57,7 @@ impl Registry {
     }
 
     /// The framework as the history is to have it; nothing once its end is there.
-    pub(crate) fn framework_record(&self, id: FrameworkId, ended: Option<Time>) -> Option<FrameworkRecord> {
+    pub(crate) fn framework_record(&self, id: FrameworkId) -> Option<FrameworkRecord> {
         let stored = self.frameworks.get(&id).filter(|stored| !stored.is_recorded)?;
         let (spec, detached) = (stored.spec(), stored.detached.as_deref());
         Some(FrameworkRecord {
@@ -66,7 +71,7 @@ impl Registry {
             predates_history: self.predates_history(id),
             end: stored.ending.map(|ending| FrameworkEnd {
                 ending,
-                at: ended,
+                at: stored.ended,
                 driver_runs: detached.map(|detached| detached.runs.clone()).unwrap_or_default(),
                 revision: detached.map_or(0, |detached| detached.revision),
             }),

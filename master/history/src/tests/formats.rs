@@ -36,11 +36,10 @@ fn full_history() -> History {
         wanted: Some(at(5)),
         ..task(id(7, 3), 2 * HOUR - 10..2 * HOUR + 10)
     };
-    let mut unlisted = Summary::default();
-    unlisted.add(&task(id(7, 4), 0..10));
+
     let late = update(7, None, vec![presumed(task(run, 0..3 * HOUR)), member]);
-    let (frameworks, workers) = (vec![FrameworkUpdate { unlisted, ..late }], vec![(at(6), 2)]);
-    history.enqueue(3, Arc::new(Batch { frameworks, workers, ..Batch::default() }));
+    let (frameworks, workers) = (vec![late], vec![(at(6), 2)]);
+    history.enqueue(3, Arc::new(Batch { mark: MARK, frameworks, workers, ..Batch::default() }));
     history.flush().unwrap();
     history
 }
@@ -97,6 +96,59 @@ fn a_damaged_row_is_an_error_for_those_who_need_it_and_for_no_others() {
         assert!(history.read().unwrap().complete_task(id(2, 0), None).unwrap().is_some());
         history.record([update(2, live("ana"), tasks(2, 3..4, 0..10))]);
         assert_eq!(history.totals(), (7, 70));
+    }
+}
+
+/// Three frameworks with three tasks each, and the first row of one table damaged.
+fn with_damage_in(table: usize) -> History {
+    let history = History::in_memory(Retention { age: Duration::from_secs(HOUR), ..Retention::ALL }).unwrap();
+    history.record([1, 2, 3].map(|id| update(id, ended("ana", 10), tasks(id, 0..3, 0..10))));
+    let damage =
+        |Tables { state, frameworks, owners, names, chunks, hours, .. }: Tables<Table<'_, Raw, Raw>>| {
+            let table = &mut [frameworks, chunks, hours, owners, names, state][table];
+            let key = table.first()?.unwrap().0.value().to_vec();
+            table.insert(key.as_slice(), b"noise".as_slice())?;
+            Ok(())
+        };
+    history.transact(damage).unwrap();
+    history
+}
+
+#[test]
+fn damage_anywhere_holds_up_neither_writing_nor_expiry() {
+    for table in 0..6 {
+        let history = with_damage_in(table);
+        history.enqueue(2, batch([update(1, ended("ana", 10), tasks(1, 3..4, 0..10))]));
+        history.flush().unwrap();
+        assert!(history.task_ids().contains(&id(1, 3)), "table {table}");
+        history.expire(at(3 * HOUR), Duration::ZERO).unwrap();
+        assert_eq!(
+            (history.tasks(), history.read().unwrap().state.bytes.len()),
+            (vec![], 0),
+            "table {table}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_chunk_fails_one_read_and_its_tasks_are_then_unlisted() {
+    let history = with_damage_in(1);
+    let list = || history.look(|reader| reader.complete_tasks(no_rows(), None, &all_tasks()));
+    assert!(format!("{:#}", list().unwrap_err()).contains("try again"));
+    assert_eq!(list().unwrap().rows.len(), 6);
+    let counts = history
+        .ended_frameworks()
+        .into_iter()
+        .map(|view| (view.finished, view.unlisted, view.are_counts_partial));
+    assert_eq!(Vec::from_iter(counts), [(3, 3, false), (3, 0, false), (3, 0, false)]);
+}
+
+#[test]
+fn a_copy_has_all_but_the_damaged_rows_and_says_so() {
+    for (table, listed) in [(0, 6), (1, 6), (2, 9)] {
+        let restored = unlimited();
+        restored.import(&mut with_damage_in(table).copy_after(0).as_slice()).unwrap();
+        assert_eq!((restored.tasks().len(), restored.read().unwrap().gap().is_some()), (listed, true));
     }
 }
 

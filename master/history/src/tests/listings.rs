@@ -207,8 +207,15 @@ fn a_new_leaders_counts_are_made_whole_unless_some_tasks_may_be_missing() {
     };
     assert_eq!([complete(1, false), complete(2, false)], [(2, false), (1, true)]);
     assert_eq!([complete(3, true), complete(3, false)], [(0, false), (0, true)]);
-    history.expect(5).unwrap();
-    assert_eq!([complete(1, false), complete(3, true)], [(2, true), (0, true)]);
+    history.expect(5, MARK).unwrap();
+    // The first had ended before the gap, and the last began after it.
+    assert_eq!(
+        [complete(1, false), complete(3, true), complete(4, true)],
+        [(2, false), (0, true), (0, false)]
+    );
+    history.record([3, 4].map(|id| update(id, ended("ana", 30), Vec::new())));
+    let are_partial = history.ended_frameworks().into_iter().map(|view| view.are_counts_partial);
+    assert_eq!(Vec::from_iter(are_partial), [false, true, false]);
 }
 
 #[test]
@@ -233,4 +240,13 @@ fn a_framework_has_its_first_tasks_command_and_the_cost_of_all() {
     let newest = [(of("ana"), FrameworkId(3)), (of("bo"), FrameworkId(2))];
     assert_eq!(reader.newest_named(&of("job")).unwrap(), newest.into());
     assert_eq!([2, 4].map(|id| reader.owner_of(FrameworkId(id)).unwrap()), [Some(of("bo")), None]);
+}
+
+#[test]
+fn a_frameworks_peak_is_unknown_if_that_of_any_task_is() {
+    let (history, mut unsure) = (unlimited(), task(id(1, 1), 0..10));
+    unsure.cost.peak_mem = None;
+    history.record([update(1, ended("ana", 20), vec![task(id(1, 0), 0..10), unsure])]);
+    let detail = history.read().unwrap().complete_detail(FrameworkId(1), None).unwrap().unwrap();
+    assert_eq!(detail.cost, Cost { cpu_seconds: Some(of("10")), peak_mem: None });
 }

@@ -9,7 +9,7 @@ mod writing;
 
 use std::ops::Range;
 
-use tender_core::history::{FrameworkEnd, FrameworkRecord, FrameworkUpdate, Summary, Unrecorded};
+use tender_core::history::{FrameworkEnd, FrameworkRecord, FrameworkUpdate, Unrecorded};
 use tender_protocol::messages::records::{CommandLine, TaskRecord};
 use tender_protocol::messages::request::{FrameworkFilter, TaskFilter};
 use tender_protocol::messages::usage::{UsageQuery, UsageReport};
@@ -21,6 +21,9 @@ use super::*;
 const HOUR: u64 = 3600;
 /// Later than every task.
 const NOW: u64 = 100 * HOUR;
+
+/// When every batch is made, and the newest framework by then.
+const MARK: Mark = Mark { framework: FrameworkId(3), at: Time((480_000 * HOUR + 20) * 1_000_000) };
 
 fn at(seconds: u64) -> Time {
     Time(0) + Duration::from_secs(480_000 * HOUR + seconds)
@@ -96,11 +99,11 @@ fn ended(user: &str, seconds: u64) -> FrameworkRecord {
 }
 
 fn update(id: u64, framework: impl Into<Option<FrameworkRecord>>, tasks: Vec<TaskRecord>) -> FrameworkUpdate {
-    FrameworkUpdate { id: FrameworkId(id), framework: framework.into(), tasks, unlisted: Summary::default() }
+    FrameworkUpdate { id: FrameworkId(id), framework: framework.into(), tasks: tasks.into_iter().collect() }
 }
 
 fn batch(frameworks: impl Into<Vec<FrameworkUpdate>>) -> Arc<Batch> {
-    Arc::new(Batch { frameworks: frameworks.into(), ..Batch::default() })
+    Arc::new(Batch { mark: MARK, frameworks: frameworks.into(), ..Batch::default() })
 }
 
 fn unlimited() -> History {

@@ -92,12 +92,11 @@ fn a_task_that_was_live_when_the_leader_looked_counts_once() {
     let history = unlimited();
     history.record([update(1, live("ana"), tasks(1, 0..1, 0..10))]);
     let running = |number| TaskRecord { state: TaskState::Running, ..task(id(1, number), 0..100) };
-    let mut unlisted = Summary::default();
-    unlisted.add(&task(id(2, 0), 0..1000));
+
     let of_leader = unrecorded(vec![
         update(1, None, tasks(1, 1..2, 0..20)),
         update(1, None, vec![running(0), running(1), running(2)]),
-        FrameworkUpdate { unlisted, ..update(2, live("bo"), Vec::new()) },
+        update(2, live("bo"), tasks(2, 0..1, 0..1000)),
     ]);
     let report = history.read().unwrap().usage(&UsageQuery::default(), &of_leader).unwrap();
     assert_eq!(totals_of(&report), (4, 10 + 20 + 100 + 1000));
@@ -169,5 +168,31 @@ fn a_query_that_makes_no_sense_is_refused_and_none_causes_a_panic() {
         for &until in times[index..].iter().chain([&None]) {
             assert_eq!([None, Some(Duration::MAX)].map(|step| ask(since, until, step)), [Ok(()), Ok(())]);
         }
+    }
+}
+
+#[test]
+fn a_task_that_only_its_scheduler_has_told_of_is_warned_of_until_its_agent_does() {
+    let (history, real) = (unlimited(), task(id(1, 0), 0..60));
+    let claim = TaskRecord { resources: Default::default(), ..presumed(real.clone()) };
+    for (record, warnings) in [(claim, 1), (real, 0)] {
+        history.record([update(1, live("ana"), vec![record])]);
+        assert_eq!(history.report(&UsageQuery::default()).warnings.len(), warnings);
+    }
+}
+
+#[test]
+fn a_part_of_an_hour_is_exact_on_any_day_of_a_long_job() {
+    let (history, day) = (unlimited(), 24 * HOUR);
+    let short = (0..4 * 24 * 6).map(|number| task(id(1, number + 1), number * 600..(number + 1) * 600));
+    let long = [id(1, 0), TaskId::of_driver(FrameworkId(1), 1)].map(|id| task(id, 0..2 * day));
+    history.record([update(1, live("ana"), short.chain(long).collect())]);
+    for (since, expected) in [(day + 300, (3, 1800)), (3 * day + 300, (2, 600))] {
+        let report = history.report(&UsageQuery {
+            since: Some(at(since)),
+            until: Some(at(since + 600)),
+            ..UsageQuery::default()
+        });
+        assert_eq!((totals_of(&report), report.warnings.len()), (expected, 0));
     }
 }

@@ -81,28 +81,36 @@ fn a_task_stays_charged_to_the_pool_in_which_it_ended() {
 }
 
 #[test]
-fn tasks_without_records_are_counted_and_not_listed() {
-    let (history, mut unlisted) = (unlimited(), Summary::default());
-    unlisted.add(&task(id(1, 1), 0..2 * HOUR));
-    unlisted.add(&TaskRecord { state: TaskState::Failed, ..task(id(1, 2), 0..10) });
-    history.record([FrameworkUpdate { unlisted, ..update(1, ended("ana", NOW), tasks(1, 0..1, 0..10)) }]);
-    let [framework] = history.ended_frameworks().try_into().unwrap();
-    assert_eq!((framework.finished, framework.failed, framework.unlisted), (2, 1, 2));
-    assert_eq!((history.task_ids(), history.totals()), (vec![id(1, 0)], (3, 7220)));
+fn without_room_new_tasks_are_counted_once_and_not_listed() {
+    let history = unlimited();
+    history.record([update(1, live("ana"), tasks(1, 1..2, 0..10))]);
+    let ends = vec![
+        task(id(1, 0), 0..2 * HOUR),
+        task(id(1, 1), 0..10),
+        TaskRecord { state: TaskState::Failed, ..task(id(1, 2), 0..10) },
+    ];
+    for (number, has_room) in [(2, false), (3, false), (4, true)] {
+        history.enqueue(number, batch([update(1, ended("ana", NOW), ends.clone())]));
+        history.write_queue(has_room).unwrap();
+        let [framework] = history.ended_frameworks().try_into().unwrap();
+        assert_eq!((framework.finished, framework.failed, framework.unlisted), (2, 1, 2));
+        assert_eq!((history.task_ids(), history.totals()), (vec![id(1, 1)], (3, 7220)));
+    }
 }
 
 #[test]
 fn a_restart_loses_nothing_and_the_batches_that_are_replayed_are_passed_over() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("history");
-    // Nothing but the batch's number tells a summary from its repeat.
-    let mut unlisted = Summary::default();
-    unlisted.add(&task(id(1, 0), 0..10));
-    let summary = batch([FrameworkUpdate { unlisted, ..update(1, live("ana"), Vec::new()) }]);
+
     for last in 1..=3 {
         let history = History::open(&path, Retention::ALL).unwrap();
         for number in 1..=last {
-            history.enqueue(number, summary.clone());
+            // Only the batch's number tells it from its repeat, which here has another task.
+            history.enqueue(
+                number,
+                batch([update(1, live("ana"), vec![task(id(1, 10 * last + number), 0..10)])]),
+            );
         }
         assert_eq!((history.totals().0, history.backlog() > 0), (last - 1, true));
         history.flush().unwrap();
@@ -117,16 +125,18 @@ fn missing_batches_are_a_gap_of_which_readers_are_told() {
     for history in [&whole, &skipped, &behind_snapshot] {
         history.enqueue(1, batch([update(1, live("ana"), tasks(1, 0..1, 0..10))]));
     }
-    whole.expect(1).unwrap();
+    whole.expect(1, MARK).unwrap();
     assert_eq!(whole.report(&UsageQuery::default()).warnings, [""; 0]);
 
-    behind_snapshot.expect(2).unwrap();
+    behind_snapshot.expect(2, MARK).unwrap();
     for history in [skipped, behind_snapshot] {
         history.enqueue(3, batch([update(1, live("ana"), tasks(1, 1..2, 0..10))]));
         history.flush().unwrap();
         let report = history.report(&UsageQuery::default());
-        assert_eq!((totals_of(&report), history.read().unwrap().whole_up_to()), ((2, 20), 0));
+        assert_eq!((totals_of(&report), history.read().unwrap().whole_up_to()), ((2, 20), 1));
         assert!(report.warnings[0].contains("lost a part of its history"), "{:?}", report.warnings);
+        let later = history.report(&UsageQuery { since: Some(at(HOUR)), ..UsageQuery::default() });
+        assert_eq!(later.warnings, [""; 0]);
     }
 }
 

@@ -14,17 +14,17 @@ use tender_core::state::{Command, Registry};
 use tender_history::History;
 use tender_protocol::messages::MasterList;
 use tender_protocol::{Version, codec};
-use tender_sys::{blocking, lock};
+use tender_sys::{Clock, blocking, lock};
 use tokio::sync::watch;
 
+use super::BATCH_BYTES;
 use super::convert::{RaftEntry, Types};
-use super::{BATCH_BYTES, timing};
 use crate::store::{self, Content, EncodedRegistry, Entry, MasterId, Position, Progress, Snapshot, Store};
 
 /// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
 const LOG_BYTES: usize = 1 << 20;
 
-/// Batches for the history count for this much less toward a snapshot, as they make the registry no different.
+/// While there is room, batches count for this much less toward a snapshot, as they make the registry no different.
 const HISTORY_DISCOUNT: usize = 8;
 
 type StoreResult<T> = Result<T, StorageError<MasterId>>;
@@ -126,7 +126,9 @@ pub(super) struct State {
     pub(super) registry: Registry,
     pub(super) progress: Progress,
     snapshot_bytes: usize,
+    /// How much the log has grown since then, and how much of that is batches for the history.
     bytes_since_snapshot: usize,
+    history_since_snapshot: usize,
     /// The last entry that may have dropped secrets, until those are erased from the disk.
     erasure_due: Option<u64>,
 }
@@ -155,7 +157,10 @@ impl Replica {
     }
 
     pub(super) fn needs_snapshot(&self) -> bool {
-        self.read(|state| state.bytes_since_snapshot > LOG_BYTES.max(state.snapshot_bytes))
+        let (all, history, most) = self.read(|state| {
+            (state.bytes_since_snapshot, state.history_since_snapshot, LOG_BYTES.max(state.snapshot_bytes))
+        });
+        all > most && (all - history + history / HISTORY_DISCOUNT > most || self.history.is_disk_full())
     }
 
     pub(super) fn erasure_due(&self) -> Option<u64> {
@@ -170,13 +175,13 @@ impl Replica {
     fn load(&self, snapshot: Snapshot) -> anyhow::Result<()> {
         let Snapshot { progress, registry: encoded } = snapshot;
         let registry = encoded.decode()?;
-        self.history.expect(registry.batches())?;
+        // If this cannot be written, the next batch will show the gap.
+        let _ = self.history.expect(registry.batches(), registry.mark(Clock::start().now()));
         self.publish_master_list(&progress);
         // This master may have missed the ends of those frameworks, or stopped before it had erased their secrets.
         let erasure_due = progress.applied.filter(|_| registry.has_ended_detached()).map(|last| last.index);
         let snapshot_bytes = encoded.bytes.len();
-        *lock(&self.state) =
-            State { registry, progress, snapshot_bytes, bytes_since_snapshot: 0, erasure_due };
+        *lock(&self.state) = State { registry, progress, snapshot_bytes, erasure_due, ..State::default() };
         Ok(())
     }
 
@@ -208,8 +213,9 @@ impl RaftStateMachine<Types> for Replica {
         let apply = |entry: Entry| {
             let is_history = |command: &Command| matches!(command, Command::Record(_));
             let has_history = matches!(&entry.content, Content::Proposal(proposal) if proposal.commands.iter().all(is_history));
-            state.bytes_since_snapshot +=
-                codec::encoded_len(&entry) / if has_history { HISTORY_DISCOUNT } else { 1 };
+            let bytes = codec::encoded_len(&entry);
+            state.bytes_since_snapshot += bytes;
+            state.history_since_snapshot += if has_history { bytes } else { 0 };
             state.progress.applied = Some(entry.position);
             match entry.content {
                 Content::Blank => {}
@@ -264,16 +270,14 @@ impl RaftSnapshotBuilder<Types> for Replica {
             let mut state = lock(&state);
             let registry = EncodedRegistry::of(&state.registry)?;
             state.snapshot_bytes = registry.bytes.len();
-            state.bytes_since_snapshot = 0;
+            (state.bytes_since_snapshot, state.history_since_snapshot) = (0, 0);
             Ok(Snapshot { progress: state.progress.clone(), registry })
         };
         let snapshot = self.store.off_thread(build).await?;
         // A snapshot lets the log go, which until then is the only place of the batches that the history has queued.
-        while let history = self.history.clone()
-            && blocking(move || history.flush()).await.is_err()
-        {
-            tokio::time::sleep(timing::LEADER_SILENCE).await;
-        }
+        // If they cannot be written they stay queued, since a log that grew without end would stop the master.
+        let history = self.history.clone();
+        let _ = blocking(move || history.flush()).await;
         self.store.off_thread(move |store| store.save_snapshot(&snapshot).map(|()| snapshot.into())).await
     }
 }

@@ -1,4 +1,4 @@
-//! Completing the core's answers from the history, and hiding commands from those who may not see them.
+//! Completing the core's answers from the history.
 //!
 //! The core answers first, and so has checked the caller's right to ask. It knows what is live and what has ended
 //! lately; the history has the rest.
@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tender_core::history::Unrecorded;
+use tender_core::{Seeker, find_framework, hide_commands};
 use tender_history::Reader;
-use tender_protocol::messages::request::{Answer, Lookup, Reply, Request, Rights};
+use tender_protocol::messages::request::{Answer, Reply, Request, Rights};
 use tender_protocol::messages::usage::UsageQuery;
-use tender_protocol::messages::views::{FrameworkState, FrameworkView, TaskView};
-use tender_protocol::{FrameworkId, Name, Refusal, User};
+use tender_protocol::messages::views::{FrameworkState, FrameworkView};
+use tender_protocol::{FrameworkId, Refusal, User};
 use tender_sys::blocking;
 
 use super::Shared;
@@ -40,7 +41,7 @@ pub(crate) async fn complete(
     rights: Rights,
 ) -> Answer {
     let mut reply = if needs_history(&request, &answer) {
-        let (own, rights, is_polled) = (shared.clone(), rights.clone(), is_polled(&answer));
+        let (own, rights, is_polled) = (shared.clone(), rights.clone(), is_polled(&request, &answer));
         // A history that cannot be read must not keep anybody from looking at what the leader has.
         let fallback = (!asks_for_ended(&request)).then(|| answer.clone().ok()).flatten();
         let look = move |history: &Reader| recall(history, &own, request, answer, &rights);
@@ -86,21 +87,20 @@ async fn glance<T: Send + 'static>(
 ) -> Result<T, Refusal> {
     let _permit = shared.history_readers.acquire().await;
     let history = shared.history.clone();
-    let read = move || look(&history.read()?);
+    let read = move || history.look(look);
     let as_refusal =
         |error| Refusal::Invalid(format!("the leading master cannot use its history: {error:#}"));
     blocking(read).await.map_err(|error| error.downcast().unwrap_or_else(as_refusal))
 }
 
-/// Whether the core's answer may lack something. What is live is mostly whole, and is asked for most often.
+/// Whether the core's answer may lack something.
 fn needs_history(request: &Request, answer: &Answer) -> bool {
     match (request, answer) {
         (Request::Tasks { filter, .. }, Ok(_)) => filter.admits_ended() && !filter.is_recent_only,
-        (Request::Frameworks { ended_too, .. }, Ok(Reply::Frameworks(page))) => {
-            *ended_too || page.rows.iter().any(|framework| framework.are_counts_partial)
-        }
+        (_, Ok(Reply::Frameworks(page))) if !page.rows.is_empty() => true,
+        (Request::Frameworks { ended_too, .. }, Ok(_)) => *ended_too,
         (_, Ok(Reply::Task(detail))) => detail.task.state.is_terminal(),
-        (_, Ok(Reply::FrameworkDetail(_) | Reply::HistoryFault(None))) => true,
+        (_, Ok(Reply::Framework(_) | Reply::FrameworkDetail(_) | Reply::HistoryFault(None))) => true,
         (_, Err(Refusal::NotFound(_) | Refusal::FrameworkEnded(_))) => true,
         _ => false,
     }
@@ -117,13 +117,14 @@ fn asks_for_ended(request: &Request) -> bool {
 }
 
 /// Whether clients ask this again and again, and the history adds only what can be a moment old.
-fn is_polled(answer: &Answer) -> bool {
+fn is_polled(request: &Request, answer: &Answer) -> bool {
+    let is_whole_and_live = |framework: &FrameworkView| {
+        !framework.are_counts_partial && !matches!(framework.state, FrameworkState::Ended(_))
+    };
     match answer {
-        Ok(Reply::FrameworkDetail(detail)) => {
-            !detail.framework.are_counts_partial
-                && !matches!(detail.framework.state, FrameworkState::Ended(_))
-        }
-        Ok(Reply::HistoryFault(_)) => true,
+        Ok(Reply::FrameworkDetail(detail)) => is_whole_and_live(&detail.framework),
+        Ok(Reply::Frameworks(page)) => !asks_for_ended(request) && page.rows.iter().all(is_whole_and_live),
+        Ok(Reply::Framework(_) | Reply::HistoryFault(_)) => true,
         _ => false,
     }
 }
@@ -135,9 +136,14 @@ fn recall(
     answer: Answer,
     rights: &Rights,
 ) -> Result<Reply> {
+    // While batches cannot be stored, the history lacks tasks that an earlier leader has seen end.
+    let is_behind = shared.history.refusal().is_some();
     let complete = |view: &mut FrameworkView| {
+        let was_partial = view.are_counts_partial;
         let is_new = shared.consensus.with_registry(|registry| registry.records_all_of(view.id));
-        history.complete_framework(view, is_new && !matches!(view.state, FrameworkState::Ended(_)))
+        history.complete_framework(view, is_new && !matches!(view.state, FrameworkState::Ended(_)))?;
+        view.are_counts_partial |= was_partial && is_behind;
+        anyhow::Ok(())
     };
     let recalled = match (request, &answer) {
         (Request::Tasks { after, filter }, Ok(Reply::Tasks(known))) => {
@@ -172,55 +178,19 @@ fn recall(
             history.complete_detail(id, known)?.map(Reply::FrameworkDetail)
         }
         (Request::FindFramework(name, lookup), _) => {
-            find(history, &name, &lookup, rights)?.map(Reply::Framework)
+            if let Ok(id) = name.as_str().parse()
+                && history.owner_of(id)?.is_some()
+            {
+                return Ok(Reply::Framework(id));
+            }
+            let recorded = history.newest_named(&name)?;
+            let seeker = Seeker { rights, lookup: &lookup, prefers_services: false };
+            let found =
+                shared.consensus.with_registry(|registry| find_framework(registry, &recorded, &name, seeker));
+            Some(Reply::Framework(found?))
         }
         (Request::HistoryFault, _) => Some(Reply::HistoryFault(history.gap().map(String::from))),
         _ => None,
     };
     Ok(recalled.map_or(answer, Ok)?)
-}
-
-/// The recorded framework that a name or an id means, by the rules for those in the registry.
-fn find(history: &Reader, name: &Name, lookup: &Lookup, rights: &Rights) -> Result<Option<FrameworkId>> {
-    if let Ok(id) = name.as_str().parse()
-        && history.owner_of(id)?.is_some()
-    {
-        return Ok(Some(id));
-    }
-    let newest = history.newest_named(name)?;
-    let caller = if *rights == Rights::Operator { lookup.login.as_ref() } else { rights.user() };
-    let own = caller.and_then(|caller| newest.get(caller)).copied();
-    if own.is_some() || (rights.user().is_some() && !lookup.is_for_listing) {
-        return Ok(own);
-    }
-    if newest.len() > 1 {
-        let some: Vec<_> = newest.iter().take(16).map(|(user, id)| format!("{id} of {user}")).collect();
-        let why = format!("several users had frameworks named {name}; give an id: {}", some.join(", "));
-        return Err(Refusal::Invalid(why).into());
-    }
-    Ok(newest.into_values().next())
-}
-
-/// Takes out the commands of others' frameworks, as arguments can hold what is private.
-fn hide_commands(reply: &mut Reply, rights: &Rights) {
-    let may_see = |id: FrameworkId, owner: Option<&User>| match rights {
-        Rights::Operator => true,
-        Rights::User { name, .. } => owner == Some(name),
-        Rights::Driver { framework, .. } => *framework == id,
-        Rights::Viewer | Rights::Agent => false,
-    };
-    let tasks: &mut [TaskView] = match reply {
-        Reply::Tasks(page) => &mut page.rows,
-        Reply::Task(detail) => std::slice::from_mut(&mut detail.task),
-        Reply::FrameworkDetail(detail) if !may_see(detail.framework.id, Some(&detail.framework.user)) => {
-            detail.command = None;
-            return;
-        }
-        _ => return,
-    };
-    for task in tasks {
-        if !may_see(task.id.framework, task.user.as_ref()) {
-            task.command = None;
-        }
-    }
 }

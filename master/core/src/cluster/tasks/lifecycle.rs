@@ -113,7 +113,10 @@ impl TaskTable {
             allocator.exempt(id.framework, epoch.agent, part);
         }
         if self.get(id).is_none() {
-            self.insert(id, Task::new(held.kind, epoch, held.launched));
+            let mut task = Task::new(held.kind, epoch, held.launched);
+            // The last leader may have counted an end that its scheduler has yet to acknowledge.
+            task.is_uncharged = !held.state.is_terminal();
+            self.insert(id, task);
         }
         self.update(id, |task| {
             task.name = held.name;
@@ -167,7 +170,7 @@ impl TaskTable {
         self.get(id).filter(|task| task.retired && task.ended.is_none())?;
         self.update(id, |task| {
             task.ended = Some(now);
-            task.cost.cpu_seconds = task.usage.cpu_seconds;
+
             TaskRecord { is_presumed: true, ..task.as_record(id, now) }
         })
     }

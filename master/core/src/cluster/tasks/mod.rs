@@ -153,6 +153,11 @@ impl TaskTable {
         self.reindex(id, Footprint { open: false, live: false, ..footprint }, footprint);
     }
 
+    /// Whether an ended task is yet to be added to this leader's counters of usage. It says so only once.
+    pub(crate) fn take_charge(&mut self, id: TaskId) -> bool {
+        self.tasks.get_mut(&id).is_some_and(|task| std::mem::take(&mut task.is_uncharged))
+    }
+
     /// Changes a task. This is the only way to, so that the indexes follow. An open task must keep its agent.
     pub(crate) fn update<T>(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> T) -> Option<T> {
         let task = self.tasks.get_mut(&id)?;

@@ -53,6 +53,8 @@ pub(crate) struct Task {
     /// When the task ended, by the same clock as `launched`, if this leader has seen that.
     pub(crate) ended: Option<Time>,
     pub(crate) cost: Cost,
+    /// Whether the task has been live under this leader, and is not yet in its counters of usage.
+    pub(super) is_uncharged: bool,
 }
 
 impl Task {
@@ -83,6 +85,7 @@ impl Task {
             has_agents_time: false,
             ended: None,
             cost: Cost::default(),
+            is_uncharged: true,
         }
     }
 

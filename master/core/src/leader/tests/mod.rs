@@ -156,9 +156,13 @@ impl Harness {
         }
     }
 
-    /// Commits the oldest command with the batches that share its write, and unless the store is slow all others.
+    /// Commits the oldest command with the batches and the tick that share its write, and unless the store is slow all others.
     fn commit(&mut self) {
         while let Some((command, waiter)) = self.uncommitted.pop_front() {
+            if matches!(command, Command::Tick(_)) && !self.uncommitted.is_empty() {
+                self.core.handle(Event::Stored(command, waiter), self.now);
+                continue;
+            }
             let Command::Record(batch) = &command else { return self.store(command, waiter) };
             if self.disk_is_full {
                 self.handle(Event::NotRecorded("the disk is full".into()));

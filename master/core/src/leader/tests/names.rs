@@ -60,3 +60,18 @@ fn an_operator_must_choose_between_two_users_unless_one_is_the_operator() {
     assert_eq!(harness.find_as("operator", "job", as_ana.clone()), "fw-1");
     assert_eq!(harness.find_as("bo", "job", as_ana), "fw-2", "a user's token says who that is");
 }
+
+#[test]
+fn a_users_own_forgotten_framework_wins_over_a_neighbours_recent_one() {
+    let mut harness = Harness::new();
+    let neighbours = harness.scheduler("bo").instance.framework;
+    let (name, own) = (framework_info().name, tender_protocol::FrameworkId(0));
+    let rights = Rights::User { name: of("ana"), groups: Vec::new() };
+    let lookup = Lookup { is_for_listing: true, ..Lookup::default() };
+    for (recorded, expected) in [(None, neighbours), (Some((of("ana"), own)), own)] {
+        let seeker = query::Seeker { rights: &rights, lookup: &lookup, prefers_services: false };
+        let found =
+            query::find_framework(&harness.core.registry, &recorded.into_iter().collect(), &name, seeker);
+        assert_eq!(found, Ok(expected));
+    }
+}

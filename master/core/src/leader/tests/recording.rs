@@ -1,10 +1,10 @@
 //! What goes into the history's batches and when, and what agents are told of it.
 
 use TaskState::{Failed, Finished, Lost, Running};
-use tender_protocol::{Cost, codec};
+use tender_protocol::{Cost, codec, limits};
 
 use super::*;
-use crate::history::{Counts, FrameworkRecord, FrameworkUpdate, Summary, Unrecorded};
+use crate::history::{FrameworkRecord, FrameworkUpdate, Unrecorded};
 
 const MOMENT: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -24,13 +24,12 @@ fn unrecorded(end: TaskRecord) -> ToMaster {
     ToMaster::Unrecorded(end.into())
 }
 
-/// The ids of the tasks with records, and what the others add up to.
-fn ends_in(updates: &[FrameworkUpdate]) -> (Vec<TaskId>, Summary) {
-    let mut unlisted = Summary::default();
-    for update in updates {
-        unlisted.merge(&update.unlisted);
-    }
-    (updates.iter().flat_map(|update| &update.tasks).map(|task| task.id).collect(), unlisted)
+fn records_in(updates: &[FrameworkUpdate]) -> Vec<TaskRecord> {
+    updates.iter().flat_map(|update| update.tasks.decode()).map(Result::unwrap).collect()
+}
+
+fn ends_in(updates: &[FrameworkUpdate]) -> Vec<TaskId> {
+    records_in(updates).iter().map(|task| task.id).collect()
 }
 
 impl Harness {
@@ -40,7 +39,7 @@ impl Harness {
     }
 
     fn recorded(&mut self) -> Vec<TaskRecord> {
-        self.updates().into_iter().flat_map(|update| update.tasks).collect()
+        records_in(&self.updates())
     }
 
     fn recorded_frameworks(&mut self) -> Vec<FrameworkRecord> {
@@ -111,7 +110,7 @@ fn a_launch_stores_nothing_and_waits_for_no_batch() {
     harness.launch_executor(scheduler, 3);
     assert_eq!(harness.uncommitted.len(), 1, "the next batch waits for the first");
     harness.commit();
-    assert_eq!(ends_in(&harness.updates()).0, [first, second]);
+    assert_eq!(ends_in(&harness.updates()), [first, second]);
 }
 
 #[test]
@@ -122,9 +121,9 @@ fn many_ends_at_once_go_into_batches_of_a_bounded_size() {
         let end = TaskRecord { command: vec!["x".repeat(4000)].try_into().ok(), ..kept_end(id) };
         harness.core.handle(Event::FromAgent(agent, unrecorded(end)), harness.now);
     }
-    harness.wait(Duration::ZERO);
+    harness.wait(BATCH_DELAY);
     assert!(harness.batches.iter().all(|batch| codec::encoded_len(batch) < 520 << 10));
-    assert_eq!(ends_in(&harness.updates()).0, ids);
+    assert_eq!(ends_in(&harness.updates()), ids);
 }
 
 #[test]
@@ -135,10 +134,13 @@ fn a_frameworks_tasks_are_stored_no_later_than_its_end() {
     harness.tell(agent, status(task, Finished, 1));
     harness.call(scheduler.session, Call::Finish(Ending::Finished));
     let commands = Vec::from_iter(harness.uncommitted.iter().map(|(command, _)| command));
-    assert!(matches!(commands[..], [Command::Record(_), Command::EndFramework(..)]), "{commands:?}");
+    assert!(
+        matches!(commands[..], [Command::Record(_), Command::Tick(_), Command::EndFramework(..)]),
+        "{commands:?}"
+    );
     harness.store_is_slow = false;
     harness.commit();
-    assert_eq!(ends_in(&harness.updates()).0, [task]);
+    assert_eq!(ends_in(&harness.updates()), [task]);
 
     harness.wait(BATCH_DELAY);
     let [framework] = harness.recorded_frameworks().try_into().unwrap();
@@ -148,15 +150,16 @@ fn a_frameworks_tasks_are_stored_no_later_than_its_end() {
     );
     harness.tell(agent, status(late, TaskState::Killed, 1));
     harness.wait(BATCH_DELAY);
-    assert_eq!(ends_in(&harness.updates()).0, [late]);
+    assert_eq!(ends_in(&harness.updates()), [late]);
 }
 
 #[test]
 fn a_new_leader_records_the_end_of_a_framework_that_the_last_did_not() {
     let mut harness = Harness::new();
     let scheduler = harness.scheduler("ana");
+    harness.wait(SECOND);
     harness.call(scheduler.session, Call::Finish(Ending::Finished));
-    for expected in [vec![(Ending::Finished, None)], vec![]] {
+    for expected in [vec![(Ending::Finished, Some(harness.now))], vec![]] {
         harness.restart();
         harness.wait(BATCH_DELAY);
         let ends = harness.recorded_frameworks().into_iter().filter_map(|framework| framework.end);
@@ -234,8 +237,8 @@ fn a_task_of_an_agent_whose_clock_is_wrong_keeps_its_length_within_the_life_of_i
         harness.wait(100 * SECOND);
         let end = TaskRecord { launched: at(told.0), ended: at(told.1), ..kept_end(scheduler.task(0)) };
         harness.tell(agent, unrecorded(end));
-        let [pending] = harness.usage().frameworks.try_into().unwrap();
-        assert_eq!((pending.tasks[0].launched, pending.tasks[0].ended), (at(expected.0), at(expected.1)));
+        let [pending] = records_in(&harness.usage().frameworks).try_into().unwrap();
+        assert_eq!((pending.launched, pending.ended), (at(expected.0), at(expected.1)));
     }
 }
 
@@ -248,7 +251,7 @@ fn usage_has_the_ends_that_are_on_their_way_and_the_live_tasks_up_to_now() {
         harness.wait(SECOND);
     }
     let usage = harness.usage();
-    let ends = usage.frameworks.iter().flat_map(|update| &update.tasks).map(|task| (task.id, task.ended));
+    let ends = records_in(&usage.frameworks).into_iter().map(|task| (task.id, task.ended));
     assert_eq!(
         Vec::from_iter(ends),
         [(in_flight, Time(0)), (pending, Time(0) + SECOND), (live, harness.now)]
@@ -260,25 +263,83 @@ fn usage_has_the_ends_that_are_on_their_way_and_the_live_tasks_up_to_now() {
 }
 
 #[test]
-fn on_a_full_disk_the_totals_are_kept_and_that_is_said_until_there_is_room() {
-    let (mut harness, agent, scheduler, [summed, listed]) = running();
+fn ends_wait_unconfirmed_while_the_log_has_no_room_and_that_is_said() {
+    let (mut harness, agent, scheduler, [first, second]) = running();
     harness.disk_is_full = true;
-    harness.tell(agent, status(summed, Failed, 1));
-    for _ in 0..3 {
+    for task in [first, second] {
+        harness.tell(agent, status(task, Failed, 1));
         harness.wait(RETRY_DELAY);
+        harness.wait(CONFIRMATION_DELAY);
     }
     let fault = harness.history_fault().unwrap();
     assert!(fault.contains("not being recorded, as the disk is full"), "{fault}");
-    assert_eq!((harness.updates(), harness.confirmed()), (vec![], vec![summed]));
-    let (usage, counts) = (harness.usage(), Counts { all: 1, finished: 0, failed: 1 });
-    assert_eq!((ends_in(&usage.frameworks).1.counts, usage.warnings), (counts, vec![fault]));
+    assert_eq!((harness.updates(), harness.confirmed()), (vec![], vec![]));
+    let usage = harness.usage();
+    assert_eq!((ends_in(&usage.frameworks), usage.warnings), (vec![first, second], vec![fault]));
     harness.launch_executor(scheduler, 2);
 
     harness.disk_is_full = false;
-    harness.tell(agent, status(listed, Finished, 1));
     harness.wait(RETRY_DELAY);
-    let (tasks, unlisted) = ends_in(&harness.updates());
-    assert_eq!((tasks, unlisted.counts, harness.history_fault()), (vec![listed], counts, None));
+    harness.wait(CONFIRMATION_DELAY);
+    assert_eq!((ends_in(&harness.updates()), harness.history_fault()), (vec![first, second], None));
+    assert_eq!(harness.confirmed(), [first, second]);
+}
+
+#[test]
+fn a_history_that_keeps_only_totals_is_a_fault_for_as_long_as_that_lasts() {
+    let mut harness = Harness::new();
+    for is_full in [true, false] {
+        harness.handle(Event::DiskFull(is_full));
+        assert_eq!(harness.history_fault().is_some_and(|fault| fault.contains("only totals")), is_full);
+    }
+}
+
+#[test]
+fn what_does_not_fit_behind_a_stalled_log_is_asked_for_again_or_else_said_to_be_lost() {
+    const COMMAND_BYTES: usize = 4000;
+    for version in Version::all() {
+        let mut harness = Harness::new();
+        harness.version = version;
+        let ((agent, _), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+        harness.store_is_slow = true;
+        let (command, ends) = (
+            vec!["x".repeat(COMMAND_BYTES)].try_into().ok(),
+            limits::UNSTORED_HISTORY_BYTES / COMMAND_BYTES + 200,
+        );
+        for number in 0..ends as u64 {
+            let end = TaskRecord { command: Option::clone(&command), ..kept_end(scheduler.task(number)) };
+            harness.core.handle(Event::FromAgent(agent, unrecorded(end)), harness.now);
+        }
+        harness.wait(SECOND);
+        assert!(harness.history_fault().unwrap().contains("has stalled"));
+
+        while !harness.uncommitted.is_empty() {
+            harness.commit();
+        }
+        let is_asked = harness.sent_to_agent(agent).contains(&ToAgent::RepeatUnrecorded);
+        let is_lost = harness.batches.iter().any(|batch| batch.follows_loss);
+        assert_eq!((is_asked, is_lost), (version > Version::FIRST, version == Version::FIRST));
+        assert!((ends - 1000..ends).contains(&harness.recorded().len()));
+        assert_eq!(harness.history_fault(), None);
+    }
+}
+
+#[test]
+fn the_counters_have_each_task_once_whether_it_is_lost_or_ends_while_its_agent_is_away() {
+    for absence in [SECOND, AGENT_TIMEOUT] {
+        let (mut harness, agent, _, [task]) = running();
+        harness.tell(agent, status(task, Running, 1));
+        harness.disconnect(agent);
+        harness.wait(absence);
+        let (agent, _) = harness.agent("a", vec![held(task, Finished, 2)]);
+        for _ in 0..2 {
+            harness.tell(agent, unrecorded(TaskRecord { ended: harness.now, ..kept_end(task) }));
+        }
+        let families = harness.core.metrics().gather();
+        let held = families.iter().find(|family| family.name().contains("held")).unwrap();
+        let seconds: f64 = held.get_metric().iter().map(|metric| metric.get_counter().get_value()).sum();
+        assert_eq!(Duration::from_secs_f64(seconds), absence);
+    }
 }
 
 #[test]
@@ -292,26 +353,6 @@ fn the_end_of_a_framework_waits_for_room_with_its_time() {
     harness.wait(RETRY_DELAY);
     let [framework] = harness.recorded_frameworks().try_into().unwrap();
     assert_eq!(framework.end.unwrap().at, Some(Time(0)));
-}
-
-#[test]
-fn behind_a_log_that_has_stalled_only_so_many_batches_wait_and_then_only_totals() {
-    const ENDS: u64 = 140;
-    let (mut harness, agent, scheduler, [_]) = running();
-    harness.store_is_slow = true;
-    for number in 1..=ENDS {
-        harness.tell(agent, unrecorded(kept_end(scheduler.task(number))));
-        // Any command takes a batch along.
-        harness.core.store(Command::Tick(harness.now), Waiter::Nobody);
-    }
-    assert!(harness.history_fault().unwrap().contains("has stalled"));
-
-    harness.now = harness.now + SECOND;
-    while !harness.uncommitted.is_empty() {
-        harness.commit();
-    }
-    let (tasks, unlisted) = ends_in(&harness.updates());
-    assert_eq!((tasks.len(), unlisted.counts.all, harness.history_fault()), (128, ENDS - 128, None));
 }
 
 #[test]
@@ -332,18 +373,6 @@ fn a_cluster_of_version_1_records_nothing_and_its_frameworks_are_marked_once_it_
     harness.wait(BATCH_DELAY);
     let marks = harness.recorded_frameworks().into_iter().map(|framework| framework.predates_history);
     assert_eq!(Vec::from_iter(marks), [true, false]);
-}
-
-#[test]
-fn on_a_full_disk_an_end_that_its_agent_tells_twice_counts_once() {
-    let (mut harness, _, _, [task]) = running();
-    harness.restart();
-    harness.disk_is_full = true;
-    let (agent, _) = harness.agent("a", vec![held(task, Finished, 1)]);
-    harness.tell(agent, unrecorded(kept_end(task)));
-    harness.tell(agent, status(task, Finished, 1));
-    harness.wait(RETRY_DELAY);
-    assert_eq!(ends_in(&harness.usage().frameworks).1.counts.all, 1);
 }
 
 #[test]

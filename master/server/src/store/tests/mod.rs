@@ -5,7 +5,7 @@ mod formats;
 
 use std::time::Duration;
 
-use tender_core::history::{FrameworkEnd, FrameworkRecord, FrameworkUpdate, Summary};
+use tender_core::history::{FrameworkEnd, FrameworkRecord, FrameworkUpdate, Mark};
 use tender_core::state::{
     Archive, Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, SubmittedFramework, Token,
     Worker, WorkerChange,
@@ -62,6 +62,7 @@ fn every_command() -> Vec<Command> {
         kept_files: Default::default(),
         losses_reflected: 0,
         is_recorded: false,
+        ended: None,
         alias: (key == 2).then(|| Box::new(Alias { name: "a".into(), note: "n".into() })),
     };
     let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
@@ -202,17 +203,17 @@ fn full_batch() -> Arc<Batch> {
         predates_history: true,
         end: Some(FrameworkEnd { ending: Ending::Killed, at: Some(Time(11)), driver_runs, revision: 2 }),
     };
-    let mut unlisted = Summary::default();
-    unlisted.add(&task);
+
     let used = task.resources.quantities().clone();
     let totals = Totals { total: used.clone(), used: used.clone(), running: 1 };
     Arc::new(Batch {
+        mark: Mark { framework: id.framework, at: Time(12) },
+        follows_loss: true,
         samples: vec![Sample { at: Time(9), totals, pools: vec![(framework.pool.clone(), used)] }],
         frameworks: vec![FrameworkUpdate {
             id: id.framework,
             framework: Some(framework),
-            tasks: vec![task],
-            unlisted,
+            tasks: [task].into_iter().collect(),
         }],
         workers: vec![(Time(9), 1)],
     })
