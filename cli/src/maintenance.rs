@@ -9,6 +9,7 @@ use tender_api::timestamp;
 use tender_sdk::Name;
 use tender_sdk::client::Client;
 use tender_sdk::client::views::DrainView;
+use tender_sdk::text::parse_duration;
 
 /// How often `--wait` asks whether the drain is done.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -20,7 +21,7 @@ pub(crate) struct Drain {
     agent: Name,
 
     /// How long its tasks have to end; the rest are then killed, and run again elsewhere
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     deadline: Duration,
 
     /// Return only once it runs nothing

@@ -13,6 +13,7 @@ use tender_policy::{Modules, Source, autoscale};
 use tender_sdk::client::usage::UsageQuery;
 use tender_sdk::client::views::Page;
 use tender_sdk::client::{Client, FrameworkFilter, TaskFilter, Time};
+use tender_sdk::text::parse_duration;
 use tender_sim::{Changes, Cluster, Replay};
 use tender_sys::Clock;
 
@@ -28,7 +29,7 @@ pub(crate) struct Options {
     scenario: Option<PathBuf>,
 
     /// Replay this much of the cluster's own past, such as 7d, and compare it with what really happened
-    #[arg(long, group = "work", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, group = "work", value_name = "DURATION", value_parser = parse_duration)]
     history: Option<Duration>,
 
     /// A policy file to use in place of the scenario's, or of the one in force
@@ -40,7 +41,7 @@ pub(crate) struct Options {
     autoscale: Option<PathBuf>,
 
     /// With --history: how long a worker takes to join [default: 0s]
-    #[arg(long, conflicts_with = "scenario", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, conflicts_with = "scenario", value_name = "DURATION", value_parser = parse_duration)]
     boot: Option<Duration>,
 
     #[command(flatten)]

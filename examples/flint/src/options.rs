@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
+use tender_sdk::text::parse_duration;
 use tender_sdk::{Access, Amount, Framework, Kind, Resources};
 
 use crate::Error;
@@ -82,11 +83,11 @@ pub struct Options {
     pub partitions: Option<usize>,
 
     /// Give back an executor that has been idle this long and holds no data
-    #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
     pub idle_timeout: Duration,
 
     /// How long to leave room unused for a task to run nearer its data, at each of executor, agent and rack
-    #[arg(long, global = true, value_name = "DURATION", default_value = "3s", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
     pub locality_wait: Duration,
 
     /// Never start a second copy of a slow task

@@ -8,6 +8,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use tender_framework_base::detach::Detach;
 use tender_framework_base::images::{self, ImageSpec};
+use tender_sdk::text::parse_duration;
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Framework, Gang, ImageName, Invalid, Kind, Login, Name,
     PoolPath, Priority, RemoteFile, Resources, User, VolumeId, limits, program,
@@ -122,11 +123,11 @@ pub struct JobSpec {
     pub(super) gang: bool,
 
     /// Fail if there has been room for only a part of the gang for this long
-    #[arg(long, value_name = "DURATION", requires = "gang", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", requires = "gang", value_parser = parse_duration)]
     gang_timeout: Option<Duration>,
 
     /// Like --gang-timeout, but then run the tasks as they fit
-    #[arg(long, value_name = "DURATION", requires = "gang", conflicts_with = "gang_timeout", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", requires = "gang", conflicts_with = "gang_timeout", value_parser = parse_duration)]
     soft_gang_timeout: Option<Duration>,
 
     /// How often to try a failed or lost task again
@@ -169,7 +170,7 @@ pub struct JobSpec {
     prefer: Vec<Name>,
 
     /// Kill a task that has run for this long; it has then failed
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_time: Option<Duration>,
 
     /// How long a killed task has between SIGTERM and SIGKILL
@@ -197,7 +198,7 @@ fn volume(text: &str) -> Result<(FileName, String), Invalid> {
 }
 
 fn grace(text: &str) -> Result<Duration> {
-    let grace = humantime::parse_duration(text)?;
+    let grace = parse_duration(text)?;
     let longest = humantime::format_duration(limits::LONGEST_GRACE);
     ensure!(grace <= limits::LONGEST_GRACE, "it can be at most {longest}");
     Ok(grace)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use tender_allocator::policy::Bound;
-use tender_protocol::text::Text;
+use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{Resources, limits};
 use toml::Spanned;
 
@@ -38,7 +38,7 @@ pub(super) struct PolicyFile {
     pub(super) undeclared_pools: Option<bool>,
     pub(super) slot: Option<Text<Resources>>,
     pub(super) hold_after: Option<Text<Timeout>>,
-    pub(super) preempt_grace: Option<Text<humantime::Duration>>,
+    pub(super) preempt_grace: Option<Text<HumanDuration>>,
     pub(super) max_drivers: Option<Text<Bound>>,
     pub(super) pool_rules: Option<Vec<PoolRule>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -112,7 +112,7 @@ impl PolicyFile {
         );
         ensure!(file.slot.as_ref().is_none_or(|slot| !slot.0.is_empty()), "the slot must hold some resource");
         ensure!(
-            file.preempt_grace.as_ref().is_none_or(|grace| *grace.0 <= limits::LONGEST_GRACE),
+            file.preempt_grace.as_ref().is_none_or(|Text(grace)| grace.0 <= limits::LONGEST_GRACE),
             "preempt_grace can be at most {}",
             humantime::format_duration(limits::LONGEST_GRACE)
         );

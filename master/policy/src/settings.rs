@@ -72,7 +72,7 @@ impl Policy {
             rules: Arc::new(self.clone()),
             placement: self.placement().1.clone(),
             hold_after: hold_after.unwrap_or(Duration::MAX),
-            preempt_grace: self.file.preempt_grace.as_ref().map_or(PREEMPT_GRACE, |grace| *grace.0),
+            preempt_grace: self.file.preempt_grace.as_ref().map_or(PREEMPT_GRACE, |Text(grace)| grace.0),
         }
     }
 

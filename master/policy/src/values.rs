@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_allocator::policy::{Bound, Measure};
+use tender_protocol::text::parse_duration;
 use tender_protocol::{Amount, Invalid, PoolPath, Quantities, User};
 
 /// A number from 0 to `MAX`.
@@ -82,7 +83,7 @@ impl FromStr for Timeout {
             return Ok(Timeout(None));
         }
         let advice = |why| format!("{why}; write a duration, as in 30s or 5m, or never");
-        humantime::parse_duration(text).map(|duration| Timeout(Some(duration))).map_err(advice)
+        parse_duration(text).map(|duration| Timeout(Some(duration))).map_err(advice)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tender_policy::autoscale;
-use tender_protocol::text::Text;
+use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{
     Attributes, Constraint, DemandId, GangTimeout, Name, Offering, PoolPath, Priority, Resources, Time, User,
     limits,
@@ -19,7 +19,7 @@ use super::trace::Trace;
 
 /// A length of time, or a time since the start.
 #[derive(Clone, Copy, Deserialize)]
-#[serde(from = "Text<humantime::Duration>")]
+#[serde(from = "Text<HumanDuration>")]
 pub(super) struct Span(pub(super) Duration);
 
 impl Span {
@@ -28,9 +28,9 @@ impl Span {
     }
 }
 
-impl From<Text<humantime::Duration>> for Span {
-    fn from(text: Text<humantime::Duration>) -> Self {
-        Span(text.0.into())
+impl From<Text<HumanDuration>> for Span {
+    fn from(Text(HumanDuration(length)): Text<HumanDuration>) -> Self {
+        Span(length)
     }
 }
 

@@ -62,7 +62,7 @@ pub(super) fn parse(text: &str, dir: &Path) -> Result<(ServiceSpec, Vec<PathBuf>
 }
 
 fn duration_or(given: Option<&DurationText>, default: Duration) -> Duration {
-    given.map_or(default, |duration| *duration.0)
+    given.map_or(default, |Text(duration)| duration.0)
 }
 
 impl ServiceFile {
@@ -246,7 +246,7 @@ impl HealthTable {
         ];
         for (key, given, set) in setters {
             if let Some(Text(duration)) = given {
-                check = set(check, **duration);
+                check = set(check, duration.0);
                 check.check(ports).map_err(at(key))?;
             }
         }

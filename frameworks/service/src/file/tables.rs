@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use tender_sdk::text::Text;
+use tender_sdk::text::{HumanDuration, Text};
 use tender_sdk::{Constraint, FileName, Name, PoolPath, Priority, RemoteFile, Resources, User};
 use toml::Value;
 
 /// A duration as it is written, such as `"5s"`.
-pub(super) type DurationText = Text<humantime::Duration>;
+pub(super) type DurationText = Text<HumanDuration>;
 
 /// The top level of a service file, before it is checked.
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tender_api::{AGENT_STATES, Agent, agent_state};
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::AgentView;
-use tender_protocol::text::Text;
+use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{Amount, Constraint, Kind, Name};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -153,7 +153,7 @@ async fn get_agent(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Resu
 struct Drain {
     /// How long the agent's tasks have to end. The rest are then killed, and run again elsewhere.
     #[schema(value_type = Option<String>, default = "1h")]
-    deadline: Option<Text<humantime::Duration>>,
+    deadline: Option<Text<HumanDuration>>,
 }
 
 /// Take an agent out of service
@@ -163,7 +163,7 @@ async fn drain_agent(
     Path(NameOrId(name)): Path<NameOrId>,
     Body(drain): Body<Drain>,
 ) -> Result<StatusCode, Problem> {
-    let left = drain.deadline.map_or(DEFAULT_DEADLINE, |Text(left)| left.into());
+    let left = drain.deadline.map_or(DEFAULT_DEADLINE, |Text(HumanDuration(left))| left);
     caller.execute(Request::Drain(caller.find_agent(name).await?.id, Some(left))).await
 }
 

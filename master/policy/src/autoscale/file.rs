@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use tender_protocol::text::parse_duration;
 use tender_protocol::{Attributes, Offering, limits};
 
 use super::{Declaration, Fraction, GroupPolicy, Policy, ScaleRate};
@@ -115,7 +116,7 @@ impl Section {
     fn duration(self, field: (&str, &Value), default: Option<Duration>, least: Duration) -> Result<Duration> {
         let bounds = format!("from {}s to 1d, with its unit", least.as_secs());
         self.read(field, default, &bounds, |text| {
-            humantime::parse_duration(text).ok().filter(|duration| (least..=DAY).contains(duration))
+            parse_duration(text).ok().filter(|duration| (least..=DAY).contains(duration))
         })
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tender_allocator::policy::Measure;
-use tender_protocol::text::Text;
+use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{Amount, Kind, PoolPath, Quantities};
 
 use super::acl::Acl;
@@ -96,7 +96,7 @@ pub(super) fn import(
     if dialect == Dialect::Yarn {
         import.file.fair_by = Some(Text(FairBy(Measure::One(Kind::Mem))));
         let grace = site.millis("yarn.scheduler.fair.waitTimeBeforeKill", 15)?;
-        import.file.preempt_grace = preempts.then(|| Text(grace.into()));
+        import.file.preempt_grace = preempts.then_some(Text(HumanDuration(grace)));
     }
     match dialect {
         _ if root.holds(&["queuePlacementPolicy"]) => {}

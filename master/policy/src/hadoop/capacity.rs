@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tender_allocator::policy::Measure;
-use tender_protocol::text::Text;
+use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{Amount, Kind, PoolPath};
 
 use super::acl::Acl;
@@ -104,7 +104,7 @@ impl Reader<'_> {
         let interval = site.millis(&format!("{prefix}monitoring_interval"), 3)?;
         let grace = site.millis(&format!("{prefix}max_wait_before_kill"), 15)?;
         defaults.preempt_after = Some(Text(Timeout(Some(interval))));
-        self.import.file.preempt_grace = Some(Text(grace.into()));
+        self.import.file.preempt_grace = Some(Text(HumanDuration(grace)));
         Ok(())
     }
 

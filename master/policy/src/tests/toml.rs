@@ -93,3 +93,10 @@ fn too_many_pools_are_refused() {
     let pools: String = (0..10_001).map(|index| format!("[pools.p{index}]\n")).collect();
     assert_refused(&pools, &["more than 10000 pools"]);
 }
+
+#[test]
+fn a_duration_that_overflows_is_refused() {
+    for key in ["preempt_grace", "hold_after"] {
+        assert_refused(&format!("{key} = '18446744073709551615s 1000ms'"), &["the duration is too long"]);
+    }
+}

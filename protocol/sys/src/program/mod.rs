@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use sd_notify::NotifyState;
+use tender_protocol::text::parse_duration;
 use tender_protocol::{Kind, limits};
 
 pub use clap_complete::Shell;
@@ -74,7 +75,7 @@ pub fn fail(error: impl Display, status: u8) -> ExitCode {
 
 /// Parses the value of a flag that sets a timeout.
 pub fn timeout(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
+    match parse_duration(text) {
         Ok(duration) if duration.is_zero() || duration > limits::LONGEST_WAIT => {
             Err("it must be above zero, and at most a year".into())
         }
