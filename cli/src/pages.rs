@@ -15,14 +15,17 @@ const BATCH_ROWS: usize = 2048;
 
 impl Format {
     /// Prints what [`Format::list`] would for the rows of every page, but holds only a batch of them at a time.
-    pub(crate) async fn list_pages<T, Id, J: Serialize>(
+    pub(crate) async fn list_pages<T, Id, J: Serialize, Asking>(
         self,
-        page_after: impl AsyncFn(Option<Id>) -> Result<Page<T, Id>, Error>,
+        page_after: impl Fn(Option<Id>) -> Asking,
         columns: &[Column<T>],
         to_json: impl Fn(&T) -> J,
-    ) -> Result<()> {
+    ) -> Result<()>
+    where
+        Asking: Future<Output = Result<Page<T, Id>, Error>>,
+    {
         // A listing that is refused prints nothing.
-        let mut batch = read_batch(&page_after, None).await?;
+        let mut batch = Page::join(&page_after, None, is_batch).await?;
         if !self.json {
             let mut aligner = Aligner::default();
             let mut header = Some(print::header(columns));
@@ -30,7 +33,7 @@ impl Format {
                 let rows = batch.rows.iter().map(|row| print::cells(row, columns));
                 aligner.print(io::stdout(), header.take().into_iter().chain(rows))?;
                 let Some(after) = batch.next else { return Ok(()) };
-                batch = read_batch(&page_after, Some(after)).await?;
+                batch = Page::join(&page_after, Some(after), is_batch).await?;
             }
         }
         let mut serializer = serde_json::Serializer::pretty(BufWriter::new(io::stdout()));
@@ -41,7 +44,7 @@ impl Format {
                 array.serialize_element(&to_json(row)).map_err(io::Error::from)?;
             }
             let Some(after) = batch.next else { break };
-            batch = read_batch(&page_after, Some(after)).await?;
+            batch = Page::join(&page_after, Some(after), is_batch).await?;
         }
         array.end().map_err(io::Error::from)?;
         let mut out = serializer.into_inner();
@@ -50,18 +53,8 @@ impl Format {
     }
 }
 
-/// Joins pages until they have a batch of rows, or the listing ends.
-async fn read_batch<T, Id>(
-    page_after: &impl AsyncFn(Option<Id>) -> Result<Page<T, Id>, Error>,
-    after: Option<Id>,
-) -> Result<Page<T, Id>, Error> {
-    let mut batch = page_after(after).await?;
-    while batch.next.is_some() && batch.rows.len() < BATCH_ROWS {
-        let mut page = page_after(batch.next.take()).await?;
-        batch.rows.append(&mut page.rows);
-        batch.next = page.next;
-    }
-    Ok(batch)
+fn is_batch(rows: usize) -> bool {
+    rows >= BATCH_ROWS
 }
 
 #[cfg(test)]
@@ -73,10 +66,13 @@ mod tests {
         // Every other page is empty.
         let page_after = async |after: Option<usize>| {
             let number = after.map_or(0, |after| after + 1);
-            Ok(Page { rows: vec![number; number % 2 * BATCH_ROWS / 2], next: (number < 6).then_some(number) })
+            Ok::<_, Error>(Page {
+                rows: vec![number; number % 2 * BATCH_ROWS / 2],
+                next: (number < 6).then_some(number),
+            })
         };
-        let first = read_batch(&page_after, None).await.unwrap();
-        let last = read_batch(&page_after, first.next).await.unwrap();
+        let first = Page::join(&page_after, None, is_batch).await.unwrap();
+        let last = Page::join(&page_after, first.next, is_batch).await.unwrap();
         assert_eq!((first.rows.len(), first.next), (BATCH_ROWS, Some(3)));
         assert_eq!((last.rows, last.next), (vec![5; BATCH_ROWS / 2], None));
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tender_api as json;
 use tender_sdk::Name;
 use tender_sdk::client::Client;
-use tender_sdk::client::views::{FrameworkState, FrameworkView, PolicyView, PoolView};
+use tender_sdk::client::views::{FrameworkView, PolicyView, PoolView};
 
 use crate::print::{self, Column, Format, plain, resources};
 
@@ -55,9 +55,5 @@ pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
 
 /// Asks the leader what a framework waits for, unless it has ended.
 pub(crate) async fn explain(client: &Client, framework: &FrameworkView) -> Result<json::Why> {
-    let waiting = match framework.state {
-        FrameworkState::Ended(_) => None,
-        _ => client.why(framework.id).await?,
-    };
-    Ok(json::Why::new(framework, waiting))
+    Ok(json::Why::new(framework, client.why(framework.id).await?))
 }

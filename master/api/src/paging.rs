@@ -128,13 +128,7 @@ where
     Asking: Future<Output = Result<Page<Row, Id>, Problem>>,
 {
     let deadline = Instant::now() + SEARCH_TIME;
-    let mut found = page_after(after).await?;
-    while found.next.is_some() && found.rows.len() < enough && Instant::now() < deadline {
-        let mut page = page_after(found.next.take()).await?;
-        found.rows.append(&mut page.rows);
-        found.next = page.next;
-    }
-    Ok(found)
+    Page::join(page_after, after, |rows| rows >= enough || Instant::now() >= deadline).await
 }
 
 impl<Row> Listing<Row> {

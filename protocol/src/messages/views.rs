@@ -27,13 +27,25 @@ impl<Row, Id> Page<Row, Id> {
     where
         Asking: Future<Output = Result<Self, E>>,
     {
-        let mut all = page_after(None).await?;
-        while let Some(after) = all.next.take() {
-            let mut page = page_after(Some(after)).await?;
-            all.rows.append(&mut page.rows);
-            all.next = page.next;
+        Ok(Self::join(page_after, None, |_| false).await?.rows)
+    }
+
+    /// Joins the pages that follow `after`, until the listing ends or `is_enough` says so of their number of rows.
+    pub async fn join<E, Asking>(
+        page_after: impl Fn(Option<Id>) -> Asking,
+        after: Option<Id>,
+        is_enough: impl Fn(usize) -> bool,
+    ) -> Result<Self, E>
+    where
+        Asking: Future<Output = Result<Self, E>>,
+    {
+        let mut joined = page_after(after).await?;
+        while joined.next.is_some() && !is_enough(joined.rows.len()) {
+            let mut page = page_after(joined.next.take()).await?;
+            joined.rows.append(&mut page.rows);
+            joined.next = page.next;
         }
-        Ok(all.rows)
+        Ok(joined)
     }
 }
 

@@ -34,7 +34,7 @@ struct NameOrId(
     Name,
 );
 
-/// Asks the leader what a framework waits for, unless it has ended.
+/// Asks the leader what a framework waits for. An ended one costs no request, since a listing can have thousands.
 pub(super) async fn why(caller: &Caller, framework: &FrameworkView) -> Result<Why, Problem> {
     let waiting = match framework.state {
         FrameworkState::Ended(_) => None,
