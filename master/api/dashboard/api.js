@@ -101,7 +101,8 @@ export async function list(route, query) {
     const response = await request("GET", route, { query });
     const total = response.headers.get("x-total-count");
     const next = response.headers.get("link")?.match(/[?&]after=([^&>]*)/)?.[1] ?? null;
-    return { rows: await response.json(), total: total === null ? null : Number(total), next };
+    const warning = response.headers.get("x-warning");
+    return { rows: await response.json(), total: total === null ? null : Number(total), next, warning };
   } catch (error) {
     if (!isOfInput(error)) throw error;
     return { rows: [], total: 0, next: null, error: messageOf(error) };

@@ -7,6 +7,8 @@ interface Listing<Row> {
   rows: Row[];
   total: number | null;
   next: string | null;
+  /** What the listing leaves out. */
+  warning?: string | null;
   /** What is wrong with the filters. */
   error?: string;
 }

@@ -41,6 +41,8 @@ pub(super) struct Listing<Row> {
     next: Option<String>,
     /// The number of rows on all pages, if that is known.
     total: Option<usize>,
+    /// What the listing leaves out, if it is not whole.
+    warning: Option<String>,
 }
 
 impl<S: Sync> FromRequestParts<S> for Paging {
@@ -100,14 +102,14 @@ impl Paging {
         let Page { rows, next } = gather(page_after, self.after()?, self.limit() + 1).await?;
         let total = (self.after.is_none() && next.is_none()).then_some(rows.len());
         let Listing { rows, next: link, .. } = self.first_of(rows, id);
-        Ok(Listing { rows, next: link.or_else(|| next.map(|id| self.link_after(id))), total })
+        Ok(Listing { rows, next: link.or_else(|| next.map(|id| self.link_after(id))), total, warning: None })
     }
 
     /// Takes the page from the start of `rows`, which go beyond it if there is another page.
     fn first_of<Row, Key: Display>(&self, mut rows: Vec<Row>, key: impl Fn(&Row) -> Key) -> Listing<Row> {
         let next = (rows.len() > self.limit()).then(|| self.link_after(key(&rows[self.limit() - 1])));
         rows.truncate(self.limit());
-        Listing { rows, next, total: None }
+        Listing { rows, next, total: None, warning: None }
     }
 
     fn link_after(&self, key: impl Display) -> String {
@@ -132,13 +134,14 @@ where
 }
 
 impl<Row> Listing<Row> {
-    /// The same page, of a listing that may lack rows.
-    pub(super) fn without_total(self) -> Self {
-        Listing { total: None, ..self }
+    /// The same page, of a listing that may lack rows. The warning says which, in ASCII as it becomes a header.
+    pub(super) fn partial(self, warning: String) -> Self {
+        Listing { total: None, warning: Some(warning), ..self }
     }
 
     pub(super) fn map<Other>(self, convert: impl FnMut(Row) -> Other) -> Listing<Other> {
-        Listing { rows: self.rows.into_iter().map(convert).collect(), next: self.next, total: self.total }
+        let Listing { rows, next, total, warning } = self;
+        Listing { rows: rows.into_iter().map(convert).collect(), next, total, warning }
     }
 }
 
@@ -146,7 +149,8 @@ impl<Row: Serialize> IntoResponse for Listing<Row> {
     fn into_response(self) -> Response {
         let next = self.next.map(|link| ("link", link));
         let total = self.total.map(|total| ("x-total-count", total.to_string()));
-        (AppendHeaders(next.into_iter().chain(total)), Json(self.rows)).into_response()
+        let warning = self.warning.map(|warning| ("x-warning", warning));
+        (AppendHeaders(next.into_iter().chain(total).chain(warning)), Json(self.rows)).into_response()
     }
 }
 
@@ -165,12 +169,23 @@ mod tests {
             let rows = (first..=end).filter(|number| number.is_multiple_of(factor)).collect();
             Ok(Page { rows, next: (end < last).then_some(end) })
         };
-        let Listing { rows, next, total } = paging.search(page_after, |&number| number).await.unwrap();
+        let Listing { rows, next, total, .. } = paging.search(page_after, |&number| number).await.unwrap();
         (rows, next, total)
     }
 
     fn link(query: &str) -> Option<String> {
         Some(format!("</n?{query}>; rel=\"next\""))
+    }
+
+    #[test]
+    fn a_partial_listing_has_a_warning_in_place_of_its_total() {
+        let whole = || Listing { rows: vec![1], next: None, total: Some(1), warning: None };
+        let headers = |listing: Listing<u8>| {
+            let response = listing.map(u64::from).into_response();
+            ["x-total-count", "x-warning"].map(|name| response.headers().get(name).cloned())
+        };
+        assert_eq!(headers(whole()), [Some("1".parse().unwrap()), None]);
+        assert_eq!(headers(whole().partial("a part".into())), [None, Some("a part".parse().unwrap())]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -158,6 +158,20 @@ fn what_the_history_lacks_is_said_and_never_shown_as_zero() {
 
 #[test]
 #[ignore = "needs chromium"]
+fn a_listing_that_is_not_whole_says_so() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let mut browser = signed_in(&scratch);
+    browser.evaluate(
+        "Headers.prototype.get = ((get) => function (name) {
+            return name === 'x-warning' ? 'some are left out' : get.call(this, name);
+        })(Headers.prototype.get)",
+    );
+    go_to(&mut browser, &scratch, "frameworks?show=all&sort=failed");
+    browser.await_text(".notice", "Some are left out.");
+}
+
+#[test]
+#[ignore = "needs chromium"]
 fn a_change_of_leader_leaves_a_gap_in_the_charts_and_no_fall() {
     /// Where the top of the chart is 0, and its bottom 1.
     const THREE_QUARTERS: &str = " 0.2500";

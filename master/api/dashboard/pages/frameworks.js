@@ -62,6 +62,7 @@ export async function frameworks({ query: { search, pool, user, sort, after } })
       ]),
     ),
     historyFault(summary),
+    listing.warning && notice("wary", sentence(listing.warning)),
     h(
       "div.card",
       null,

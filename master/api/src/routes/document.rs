@@ -20,7 +20,7 @@ use crate::problem::Problem;
         title = "Tender",
         description = "Any master answers. A listing is an array; its `Link` header leads to the next page, and \
             `X-Total-Count`, where that is known, counts the rows of all pages. A page can be short or empty and \
-            still not be the last. Later releases may add keys.",
+            still not be the last. `X-Warning` says what a listing leaves out. Later releases may add keys.",
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -56,7 +56,7 @@ struct Filter {
     search: Option<String>,
     /// The order of the rows; by default, by id. Numbers have the largest first. `share` is a framework's largest
     /// fraction of any resource. The default and `newest` reach the whole history. The others sort the live frameworks
-    /// and the newest 10,000 that match, and give no `X-Total-Count` if that may not be all.
+    /// and about the newest 10,000 that match. If that may not be all, `X-Warning` says so in place of `X-Total-Count`.
     #[param(inline)]
     sort: Option<SortKey>,
     /// Add to each framework what it waits for.
@@ -179,7 +179,10 @@ async fn from_history(
     let older = live.iter().filter(|view| Some(view.id) < newest.next && selection.admits(view));
     let by_id: BTreeMap<_, _> = older.chain(&newest.rows).map(|view| (view.id, view)).collect();
     let page = sorted_page(caller, by_id.into_values().collect(), order, paging).await?;
-    Ok(if newest.next.is_some() { page.without_total() } else { page })
+    let Some(oldest) = newest.next else { return Ok(page) };
+    Ok(page.partial(format!(
+        "this order leaves out the ended frameworks before {oldest}; narrow the listing, or sort it by newest"
+    )))
 }
 
 /// Sorts frameworks that are in the order of their ids, and selects the page.
