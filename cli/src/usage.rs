@@ -89,9 +89,15 @@ fn columns(by: Grouping) -> [Column<UsageRow>; 7] {
 
 fn cpu_used(consumption: &Consumption) -> String {
     match consumption.cpu_hours() {
-        Some(used) if consumption.is_cpu_incomplete() => format!("at least {used:.3}"),
+        Some(used) if consumption.is_cpu_incomplete() => or_unknown(lower_bound(used)),
         used => or_unknown(used.map(hours)),
     }
+}
+
+/// A bound is rounded down, so that it stays true. One of zero says nothing.
+fn lower_bound(hours: f64) -> Option<String> {
+    let bound = (hours * 1000.0).floor() / 1000.0;
+    (bound > 0.0).then(|| format!("at least {bound:.3}"))
 }
 
 /// The hours of the custom resources, which have no column of their own.
@@ -123,6 +129,9 @@ mod tests {
             (1, 1, 0, "<0.001"),
             (5_400_000_000, 1, 0, "1.500"),
             (5_400_000_000, 1, 1, "at least 1.500"),
+            (7_000_000, 1, 1, "at least 0.001"),
+            (1, 1, 1, "unknown"),
+            (0, 1, 1, "unknown"),
         ] {
             let used =
                 Consumption { cpu_micros, measured_micros, unmeasured_micros, ..Consumption::default() };

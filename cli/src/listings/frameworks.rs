@@ -82,6 +82,7 @@ fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 18] {
     let FrameworkDetail { framework, command, cost, .. } = detail;
     let json::Framework { finished, failed, exit_status, .. } = framework.into();
     let is_live = ending(detail).is_none();
+    let scope = if is_live || framework.running > 0 { " (of its ended tasks only)" } else { "" };
     let unlisted =
         format!("{} of its ended tasks, whose records were dropped or found no room", framework.unlisted);
     [
@@ -100,8 +101,8 @@ fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 18] {
         ("Running", is_live.then(|| framework.running.to_string())),
         ("Pending", is_live.then(|| framework.pending.to_string())),
         ("Holding", is_live.then(|| print::resources(framework.used.iter()))),
-        ("CPU time", Some(cpu_time(*cost))),
-        ("Peak memory", Some(peak_memory(*cost))),
+        ("CPU time", Some(format!("{}{scope}", cpu_time(*cost)))),
+        ("Peak memory", Some(format!("{}{scope}", peak_memory(*cost)))),
         ("Unlisted", (framework.unlisted > 0).then_some(unlisted)),
     ]
 }

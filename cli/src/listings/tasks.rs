@@ -86,7 +86,7 @@ pub(crate) async fn list(client: &Client, options: Options) -> Result<()> {
     let mut filter =
         TaskFilter { ended_too: all || since.is_some(), user, state, since, name, ..TaskFilter::default() };
     if let Some(name) = agent {
-        filter.agent = Some(find_agent(client, name).await?);
+        filter.agent = Some(find_agent(client, name, filter.admits_ended()).await?);
     }
     if let Some(name) = framework {
         filter.framework = Some(client.find_any_framework(name).await?);
@@ -98,10 +98,12 @@ pub(crate) async fn list(client: &Client, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// Finds an agent. The id of one that has left the cluster will do, since the history still has its tasks.
-async fn find_agent(client: &Client, name: Name) -> Result<AgentId, Error> {
-    let found = client.find_agent(name.clone()).await;
-    found.map(|agent| agent.id).or_else(|error| name.as_str().parse().map_err(|_| error))
+/// Finds an agent. For ended tasks the id of one that has left the cluster will do, since the history still has them.
+async fn find_agent(client: &Client, name: Name, ended_too: bool) -> Result<AgentId, Error> {
+    match (client.find_agent(name.clone()).await, name.as_str().parse()) {
+        (Err(_), Ok(id)) if ended_too => Ok(id),
+        (found, _) => Ok(found?.id),
+    }
 }
 
 /// Says on standard error what a listing may lack. It has been printed by now, so it does not fail for want of this.
@@ -166,7 +168,7 @@ fn facts(detail: &TaskDetail) -> [(&'static str, Option<String>); 16] {
         ("State", Some(state_text(task))),
         ("Resources", Some(detail.resources.to_string())),
         ("Using", usage_text(task)),
-        ("Waited", task.wanted.map(|wanted| print::duration(task.launched.since(wanted)))),
+        ("Waited", Some(or_unknown(task.wanted.map(|wanted| print::duration(task.launched.since(wanted)))))),
         ("Ran", has_ended(task).then(|| run_time(task))),
         ("CPU time", has_ended(task).then(|| cpu_time(task.cost))),
         ("Peak memory", has_ended(task).then(|| peak_memory(task.cost))),

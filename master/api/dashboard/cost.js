@@ -32,21 +32,24 @@ export function peakMemory({ peak_mem: peak, resources }) {
 
 /**
  * A framework's totals. The master does not add up what it held, so the comparison is for the tasks that are listed.
+ * Drivers are in neither.
  * @param {FrameworkDetail} framework
  * @param {Listing<Task>} listing
  * @returns {[string, Content][]}
  */
-export function frameworkCost({ cpu_seconds: seconds, peak_mem: peak, unlisted }, { rows, next }) {
-  const whose = next || unlisted > 0 ? "its latest tasks" : "its tasks";
-  const timed = rows.filter((task) => task.cpu_seconds !== null && cpuSecondsHeld(task) > 0);
+export function frameworkCost({ cpu_seconds: seconds, peak_mem: peak, unlisted, ended, running }, { rows, next }) {
+  const which = ended === null || running > 0 ? "ended tasks" : "tasks";
+  const whose = next || unlisted > 0 ? `its latest ${which}` : `its ${which}`;
+  const work = rows.filter((task) => task.kind !== "driver");
+  const timed = work.filter((task) => task.cpu_seconds !== null && cpuSecondsHeld(task) > 0);
   const busy = sum(timed.map((task) => task.cpu_seconds ?? 0)) / sum(timed.map(cpuSecondsHeld));
-  const sized = rows.filter((task) => task.peak_mem !== null && of(task.resources, "mem") > 0);
+  const sized = work.filter((task) => task.peak_mem !== null && of(task.resources, "mem") > 0);
   const fullest = Math.max(...sized.map((task) => (task.peak_mem ?? 0) / task.resources.mem));
   const cpuNote = timed.length > 0 && h("small", null, `${percent(busy)} of what ${whose} held was used`);
   const memoryNote = sized.length > 0 && h("small", null, `Up to ${percent(fullest)} of what ${whose} held was used`);
   return [
     ["CPU time of ended tasks", seconds === null ? unknown() : [duration(seconds), cpuNote]],
-    ["Peak memory of a task", peak === null ? unknown() : [amount("mem", peak), memoryNote]],
+    ["Peak memory of an ended task", peak === null ? unknown() : [amount("mem", peak), memoryNote]],
   ];
 }
 

@@ -116,7 +116,7 @@ pub struct FrameworkDetail {
     framework: Framework,
     /// The command of the framework's first recorded task. Only its owner and operators are told.
     command: Option<Vec<String>>,
-    /// The CPU time of the framework's ended tasks together, if all were measured.
+    /// The CPU time of the framework's ended tasks together, without drivers, if all were measured.
     #[schema(value_type = Option<f64>)]
     cpu_seconds: Option<Number>,
     /// The highest peak of memory among the framework's ended tasks, in MiB, if all were measured.

@@ -146,11 +146,32 @@ fn what_the_history_lacks_is_said_and_never_shown_as_zero() {
     }
     go_to(&mut browser, &scratch, "frameworks/fw-1");
     browser.await_text(".notice", "no details of 1,200 ended tasks");
-    for fact in ["Ended", "Finished", "Failed", "CPU time of ended tasks", "Peak memory of a task"] {
+    for fact in ["Ended", "Finished", "Failed", "CPU time of ended tasks", "Peak memory of an ended task"] {
         browser.await_text(".facts", &format!("{fact}unknown"));
     }
     browser.press("g u");
     browser.await_text(".notice", "The disk is full.,A part is an estimate.");
+    for title in ["CPU-hours used", "Used of held"] {
+        until(|| column(&mut browser, title), json!(["unknown"]));
+    }
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_part_of_what_was_used_is_not_shown_as_the_whole() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    scratch.ok("tender run -- true");
+    let mut browser = signed_in(&scratch);
+    amend_answers(&mut browser, &json!({"running": 1, "cpu_seconds": 1, "peak_mem": 1}));
+    go_to(&mut browser, &scratch, "frameworks/fw-1");
+    browser.await_text(".facts", "of what its ended tasks held");
+
+    amend_answers(&mut browser, &json!({"kind": "driver", "cpu_seconds": 1, "peak_mem": 1}));
+    until(|| browser.count(".facts small"), 0);
+    browser.await_text(".facts", "CPU time of ended tasks1 s");
+
+    amend_answers(&mut browser, &json!({"cpu_hours": 0, "is_cpu_incomplete": true}));
+    go_to(&mut browser, &scratch, "usage");
     for title in ["CPU-hours used", "Used of held"] {
         until(|| column(&mut browser, title), json!(["unknown"]));
     }

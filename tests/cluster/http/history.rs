@@ -82,6 +82,23 @@ fn a_sweep_is_listed_filtered_inspected_and_read_after_a_restart() {
 }
 
 #[test]
+fn the_cost_of_a_live_framework_is_said_to_be_that_of_its_ended_tasks() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    scratch.ok("tender run --quiet --name ended -- true");
+    let _live = scratch.sleepers("live", "");
+    let remarks =
+        |name: &str| scratch.ok(&format!("tender inspect {name}")).matches("ended tasks only").count();
+    until(|| ["ended", "live"].map(remarks), [0, 2]);
+}
+
+#[test]
+fn a_listing_of_live_tasks_refuses_an_agent_that_is_not_there() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    scratch.fails("tender tasks --agent ag-999", "ag-999");
+    assert_eq!(Http::new(&scratch).send("GET tasks?agent=ag-999", "").status, 404);
+}
+
+#[test]
 fn a_command_reaches_only_its_owner_and_operators_whoever_has_read_before() {
     let scratch = Scratch::new();
     // An emulated agent runs tasks for any user.

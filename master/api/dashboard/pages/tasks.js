@@ -104,8 +104,10 @@ export async function latestTasks({ all, ...filter }, whenThereAreNone) {
   const listing = await list("tasks", { ...filter, all, sort: "newest", limit: FEW });
   const { rows } = listing;
   const more = h("a", { href: href("tasks", "", { ...filter, show: all && "all" }) }, "See all");
-  const draw = () =>
-    card("Tasks", more, rows.length ? table(COLUMNS, rows, (row) => row.id) : empty("No tasks", whenThereAreNone));
+  const none = listing.next
+    ? empty("Nothing so far", "The master searches a long history in parts. See all goes on.")
+    : empty("No tasks", whenThereAreNone);
+  const draw = () => card("Tasks", more, rows.length ? table(COLUMNS, rows, (row) => row.id) : none);
   return { listing, draw };
 }
 

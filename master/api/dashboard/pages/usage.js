@@ -115,7 +115,7 @@ function columns(by, kinds, colours) {
 
 /** @param {UsageRow} row */
 function cpuHours(row) {
-  return row.cpu_hours === null ? unknown() : atLeast(row, significant(row.cpu_hours));
+  return row.cpu_hours === null ? unknown() : atLeast(row, row.cpu_hours, significant);
 }
 
 /** @param {UsageRow} row */
@@ -124,17 +124,20 @@ function cpuRatio(row) {
   const held = hoursHeld(row, "cpus");
   if (held === 0) return h("span.muted", null, "–");
   const part = row.cpu_hours / held;
-  // The lower bound of a sliver is 0%, and cannot be "<1%".
-  const text = percent(row.is_cpu_incomplete ? Math.floor(100 * part) / 100 : part);
-  return h("div.meter", null, h("span", null, atLeast(row, text)), bar(part));
+  // A lower bound is rounded down, so that it stays true.
+  const shown = row.is_cpu_incomplete ? Math.floor(100 * part) / 100 : part;
+  return h("div.meter", null, h("span", null, atLeast(row, shown, percent)), bar(part));
 }
 
 /**
+ * A figure, which is a lower bound if some CPU time was not measured. A bound of zero says nothing.
  * @param {UsageRow} row
- * @param {string} figure
+ * @param {number} figure
+ * @param {(figure: number) => string} format
  */
-function atLeast({ is_cpu_incomplete: isIncomplete }, figure) {
-  return isIncomplete ? `≥ ${figure}` : figure;
+function atLeast({ is_cpu_incomplete: isIncomplete }, figure, format) {
+  if (!isIncomplete) return format(figure);
+  return figure > 0 ? `≥ ${format(figure)}` : unknown();
 }
 
 /**
