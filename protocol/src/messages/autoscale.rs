@@ -32,7 +32,7 @@ impl fmt::Display for Group {
 }
 
 /// The autoscaler's policy, workers and decisions.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct AutoscaleView {
     /// Whether the autoscaler decides and acts.
     pub mode: Mode,
@@ -48,6 +48,9 @@ pub struct AutoscaleView {
     pub decisions: Vec<Decision>,
     /// What an operator should know about the policy or its effect.
     pub warnings: Vec<String>,
+    /// What each worker's name has in front of its number. It is absent until there has been a policy.
+    #[since(2, optional)]
+    pub worker_prefix: Option<String>,
 }
 
 /// Whether the autoscaler decides and acts.

@@ -463,7 +463,7 @@ impl Samples {
             mode: Mode::On, text: "t".into(), changing: vec![(of("n"), Group::Secondary, WorkerState::Held)],
             groups: vec![GroupView { group: Group::Primary, min: 1, max: 2, weight: 3, size: cpus(4), workers: [5, 6, 7, 8, 9] }],
             next_decision: Some(AT), decisions: vec![Decision { at: AT, change: [1, -2], why: "y".into(), inputs }],
-            warnings: vec!["w".into()],
+            warnings: vec!["w".into()], worker_prefix: Some("p-".into()),
         };
         self.variants("Reply", vec![
             Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent.clone()], next: Some(AGENT) }),

@@ -11,7 +11,7 @@ use tender_protocol::{AgentId, Amount, Kind, Name, Offering, Quantities, Resourc
 
 use super::caveats::Caveats;
 use crate::machine::Machine;
-use crate::plan::{AgentPlan, Scaling, WORKER_PREFIX, is_numbered_after};
+use crate::plan::{AgentPlan, Scaling, is_numbered_after};
 
 /// A cluster as it is today. The history has no earlier agents or policies.
 pub struct Cluster {
@@ -33,6 +33,8 @@ pub(super) struct Machines {
     ids: BTreeSet<AgentId>,
     /// Each size that an agent or a worker has.
     sizes: BTreeSet<Quantities>,
+    /// How the names of the cluster's real workers begin.
+    worker_prefix: Option<String>,
 }
 
 impl Machines {
@@ -43,9 +45,9 @@ impl Machines {
         boot: Duration,
         caveats: &mut Caveats,
     ) -> Result<Self> {
-        let has_workers = cluster.autoscale.groups.iter().any(|group| group.workers != [0; 5]);
+        let view = &cluster.autoscale;
         let (workers, others): (Vec<_>, Vec<_>) =
-            cluster.agents.iter().partition(|agent| has_workers && is_a_workers(&agent.name));
+            cluster.agents.iter().partition(|agent| is_a_workers(&agent.name, view.worker_prefix.as_deref()));
         let (fixed, absent): (Vec<_>, Vec<_>) = others
             .into_iter()
             .partition(|agent| agent.state != AgentState::Unreachable && agent.drain.is_none());
@@ -65,16 +67,16 @@ impl Machines {
             scaling: None,
             ids: fixed.iter().map(|agent| agent.id).collect(),
             sizes: fixed.iter().map(|agent| agent.total.clone()).collect(),
+            worker_prefix: view.worker_prefix.clone(),
         };
 
-        let view = &cluster.autoscale;
         if autoscale.is_none() && view.mode == Mode::DryRun {
             caveats.note("The autoscaler is in a dry run, but in the replay it starts and stops workers.");
         }
         if let Some(policy) = autoscale.or_else(|| (view.mode != Mode::Off).then(|| view.text.clone())) {
             let (resources, detected) = worker_defaults(view, &workers, &fixed);
             machines.add_workers(Scaling { policy, resources, detected, boot }, caveats)?;
-        } else if has_workers {
+        } else if !workers.is_empty() {
             caveats.note(
                 "The workers are left out, as autoscaling is off; --autoscale names a policy for them.",
             );
@@ -112,19 +114,15 @@ impl Machines {
 
     /// Whether the task ran on one of the agents, or may have on a worker. A stopped worker's name can be unknown.
     pub(super) fn has_host_of(&self, task: &TaskView) -> bool {
-        self.ids.contains(&task.agent) || task.agent_name.as_ref().is_none_or(is_a_workers)
+        let prefix = self.worker_prefix.as_deref();
+        self.ids.contains(&task.agent)
+            || task.agent_name.as_ref().is_none_or(|name| is_a_workers(name, prefix))
     }
 }
 
-/// Whether an autoscaler gives such names: `worker-3fa2c1-7`, with six digits of its own, or a simulated one's.
-fn is_a_workers(name: &Name) -> bool {
-    let Some((digits, _)) = name.as_str().strip_prefix("worker-").and_then(|rest| rest.split_once('-'))
-    else {
-        return false;
-    };
-    let prefix = format!("worker-{digits}-");
-    let is_random = digits.len() == 6 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    (is_random || prefix == WORKER_PREFIX) && is_numbered_after(name, &prefix)
+/// Whether the cluster's autoscaler, whose workers have this prefix, gives such a name.
+fn is_a_workers(name: &Name, prefix: Option<&str>) -> bool {
+    prefix.is_some_and(|prefix| is_numbered_after(name, prefix))
 }
 
 /// What an agent offers. Listings only count ports, and an agent must name them, so the numbers are made up.

@@ -1,7 +1,7 @@
 //! What readers see of the autoscaler.
 
 use tender_protocol::messages::autoscale::{AutoscaleView, Group, GroupView, Mode, WorkerState};
-use tender_protocol::{FrameworkId, Waiting, limits};
+use tender_protocol::{FrameworkId, Name, Waiting, limits};
 
 use super::Autoscaler;
 use super::resizing::{WorkerCounts, worker_state};
@@ -32,6 +32,7 @@ impl Autoscaler {
             next_decision: self.period.as_ref().map(|period| period.next_end(view.now)),
             decisions: self.decisions.iter().cloned().collect(),
             warnings: self.warnings(view),
+            worker_prefix: workers.is_in_use().then(|| without_number(&workers.new_name(0))),
         }
     }
 
@@ -79,4 +80,9 @@ impl Autoscaler {
         }
         warnings
     }
+}
+
+/// The part of a worker's name that all the cluster's workers share.
+fn without_number(name: &Name) -> String {
+    name.as_str().trim_end_matches(|character: char| character.is_ascii_digit()).into()
 }

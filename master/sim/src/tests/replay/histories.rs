@@ -46,6 +46,7 @@ impl Past {
             next_decision: None,
             decisions: Vec::new(),
             warnings: Vec::new(),
+            worker_prefix: None,
         };
         let cluster = Cluster { agents: Vec::new(), reservations: Vec::new(), policy, autoscale };
         let mut past = Past { cluster, frameworks: Vec::new(), tasks: Vec::new() };
@@ -301,16 +302,19 @@ fn a_framework_keeps_its_pool_and_an_agent_its_reservations() {
 fn the_autoscalers_workers_are_no_fixed_agents_and_an_idle_year_takes_none() {
     let mut past = Past::on("cpus:1");
     past.agent("worker-3fa2c1-7", "cpus:4");
+    // This agent is fixed: its name only looks like a worker's.
+    past.agent("worker-202701-7", "cpus:1");
     let (size, workers) = (amounts("cpus:4"), [0, 1, 0, 0, 0]);
     let view = &mut past.cluster.autoscale;
     (view.mode, view.text) = (Mode::On, scaling("minInstances: 0, maxInstances: 2"));
+    view.worker_prefix = Some("worker-3fa2c1-".into());
     view.groups.push(GroupView { group: Group::Primary, min: 0, max: 2, weight: 1, size, workers });
     past.framework("a");
     for start in [0, 365 * DAY] {
         past.task("cpus:4", start, start..start + 3600);
     }
     let Comparison { outcome, .. } = past.try_replay(0..366 * DAY, Changes::default()).unwrap();
-    assert_eq!((outcome.frameworks[0].finished, outcome.agents.len()), (2, 1));
+    assert_eq!((outcome.frameworks[0].finished, outcome.agents.len()), (2, 2));
     let hours = outcome.workers.unwrap().hours[0];
     assert!((2.0..2.5).contains(&hours), "{hours}");
 }
