@@ -9,8 +9,8 @@ use tender_api::timestamp;
 use tender_sdk::PoolPath;
 use tender_sim::{Comparison, Waits};
 
-use super::outcome::{self, seconds, time, time_or_dash};
-use crate::print::{self, Column, plain};
+use super::outcome::{self, seconds, time};
+use crate::print::{self, Column, or_unknown, plain};
 
 /// A replay that outlasts its period by less than this is not worth a remark.
 const SLIGHT_OVERRUN: Duration = Duration::from_secs(1);
@@ -35,6 +35,11 @@ impl Pool {
     fn both(&self, cell: fn(&Waits) -> String) -> String {
         format!("{} -> {}", cell(&self.real), cell(&self.replayed))
     }
+}
+
+/// The cell for one figure of the waits, which is a dash if there is no task.
+fn wait_text(waits: &Waits, figure: fn(&Waits) -> Option<Duration>) -> String {
+    if waits.tasks == 0 { "-".into() } else { or_unknown(figure(waits).map(time)) }
 }
 
 fn hours(time: Duration) -> f64 {
@@ -63,9 +68,9 @@ fn print_figures(comparison: &Comparison, worker_time: Duration) -> Result<()> {
     let columns: &[Column<Pool>] = &[
         ("POOL", |pool| pool.path.to_string()),
         ("TASKS", |pool| pool.both(|waits| waits.tasks.to_string())),
-        ("MEAN WAIT", |pool| pool.both(|waits| time_or_dash(waits.mean()))),
-        ("95TH PERCENTILE", |pool| pool.both(|waits| time_or_dash(waits.p95()))),
-        ("LONGEST", |pool| pool.both(|waits| time_or_dash(waits.longest()))),
+        ("MEAN WAIT", |pool| pool.both(|waits| wait_text(waits, Waits::mean))),
+        ("95TH PERCENTILE", |pool| pool.both(|waits| wait_text(waits, Waits::p95))),
+        ("LONGEST", |pool| pool.both(|waits| wait_text(waits, Waits::longest))),
         ("PREEMPTED", |pool| pool.both(|waits| waits.preempted.to_string())),
     ];
     print::table(&pools, columns)?;
@@ -98,6 +103,7 @@ pub(super) fn to_json(comparison: &Comparison, worker_time: Duration) -> Value {
     let waits = |waits: &Waits| {
         json!({
             "tasks": waits.tasks,
+            "unknown_waits": waits.unknown,
             "mean_wait": seconds(waits.mean()),
             "p95_wait": seconds(waits.p95()),
             "longest_wait": seconds(waits.longest()),

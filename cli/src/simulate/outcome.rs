@@ -55,7 +55,7 @@ pub(super) fn time(time: Duration) -> String {
     format!("{:.1}s", time.as_secs_f64()).replace(".0s", "s")
 }
 
-pub(super) fn time_or_dash(duration: Option<Duration>) -> String {
+fn time_or_dash(duration: Option<Duration>) -> String {
     duration.map_or("-".into(), time)
 }
 

@@ -11,6 +11,8 @@ const DIGITS: u32 = 3;
 pub struct Waits {
     /// How many tasks there are.
     pub tasks: u64,
+    /// How many of the tasks have a wait that is not known. They are in none of the figures for waits.
+    pub unknown: u64,
     /// How many times a task was preempted.
     pub preempted: u64,
     micros: u128,
@@ -30,14 +32,23 @@ impl Waits {
         self.longest = self.longest.max(wait);
     }
 
-    /// The mean wait; nothing if there is no task.
+    pub(super) fn add_unknown(&mut self) {
+        self.tasks += 1;
+        self.unknown += 1;
+    }
+
+    fn known(&self) -> u64 {
+        self.tasks - self.unknown
+    }
+
+    /// The mean wait; nothing if no wait is known.
     pub fn mean(&self) -> Option<Duration> {
-        self.micros.checked_div(self.tasks.into()).map(|micros| Duration::from_micros(micros as u64))
+        self.micros.checked_div(self.known().into()).map(|micros| Duration::from_micros(micros as u64))
     }
 
     /// The 95th percentile, to within 1%.
     pub fn p95(&self) -> Option<Duration> {
-        let mut above = self.tasks / 20;
+        let mut above = self.known() / 20;
         for (&micros, &tasks) in self.histogram.iter().rev() {
             if tasks > above {
                 return Some(Duration::from_micros(micros as u64));
@@ -49,7 +60,7 @@ impl Waits {
 
     /// The longest wait.
     pub fn longest(&self) -> Option<Duration> {
-        (self.tasks > 0).then_some(self.longest)
+        (self.known() > 0).then_some(self.longest)
     }
 }
 

@@ -26,6 +26,8 @@ struct Attempt {
     role: Role,
     is_resumable: bool,
     wanted: Time,
+    /// How much of the period the attempt has waited, if that is known.
+    waited: Option<Duration>,
     launched: Time,
     ended: Time,
     state: TaskState,
@@ -45,7 +47,7 @@ pub(super) struct Attempts {
     unit: Vec<Attempt>,
     gang: Option<TaskId>,
     /// How long each unit has waited that has had no retry yet, by when it ended and by its first batch.
-    interrupted: BTreeMap<Form, BTreeMap<(Time, usize), Duration>>,
+    interrupted: BTreeMap<Form, BTreeMap<(Time, usize), Option<Duration>>>,
     first_start: Option<Time>,
     last_end: Time,
 }
@@ -98,14 +100,17 @@ impl Attempts {
             Some(_) => Role::GangRest,
         };
         let next_shape = self.shapes.len() as u32;
+        let (wanted, launched) = (self.wanted(task), self.time(task.launched));
+        let is_wait_known = task.wanted.is_some() || task.launched < self.period.start;
         let attempt = Attempt {
             shape: *self.shapes.entry(task.resources.clone()).or_insert(next_shape),
             role,
             is_resumable: role == Role::Driver
                 || task.kind == TaskKind::Executor
                 || self.framework.is_service,
-            wanted: self.wanted(task),
-            launched: self.time(task.launched),
+            wanted,
+            waited: is_wait_known.then(|| launched.since(wanted)),
+            launched,
             ended: self.time(task.ended.unwrap_or(self.period.end)),
             state: task.state,
         };
@@ -122,7 +127,7 @@ impl Attempts {
         use TaskState::{Invalid, Lost, NeverStarted, Preempted};
 
         let mut unit = std::mem::take(&mut self.unit);
-        let Some(&Attempt { wanted, launched, ended, .. }) = unit.first() else { return };
+        let Some(&Attempt { wanted, waited, ended, .. }) = unit.first() else { return };
         // A gang's retry may have its members in another order.
         unit.sort_by_key(|member| member.shape);
         if unit[0].role == Role::GangRest {
@@ -131,8 +136,9 @@ impl Attempts {
         let form: Form = unit.iter().map(|member| (member.role, member.shape)).collect();
         let starts_over = !unit.iter().all(|member| member.is_resumable);
         let earlier = if starts_over { self.take_interrupted(&form, wanted) } else { None };
-        let (first, waited_before) = earlier.unwrap_or_else(|| (self.reserve(&unit, wanted), Duration::ZERO));
-        let waited = waited_before + launched.since(wanted);
+        let (first, waited_before) =
+            earlier.unwrap_or_else(|| (self.reserve(&unit, wanted), Some(Duration::ZERO)));
+        let waited = waited_before.zip(waited).map(|(before, now)| before + now);
 
         if unit.iter().any(|member| !matches!(member.state, NeverStarted | Invalid)) {
             for (batch, member) in self.batches[first..].iter_mut().zip(&unit) {
@@ -157,7 +163,7 @@ impl Attempts {
     }
 
     /// Takes the unit that one which was wanted at this time is a retry of, and gives its first batch and its wait.
-    fn take_interrupted(&mut self, form: &Form, wanted: Time) -> Option<(usize, Duration)> {
+    fn take_interrupted(&mut self, form: &Form, wanted: Time) -> Option<(usize, Option<Duration>)> {
         let units = self.interrupted.get_mut(form)?;
         let earliest = Time(wanted.0.saturating_sub(TIME_TO_RETRY.as_micros() as u64));
         let (&(ended, first), _) = units.range((earliest, 0)..=(wanted, usize::MAX)).next()?;
@@ -203,10 +209,13 @@ impl Attempts {
 }
 
 /// Counts a unit's wait for each of its members that the replay will count.
-fn count_wait(members: &[Batch], waited: Duration, waits: &mut Waits) {
+fn count_wait(members: &[Batch], waited: Option<Duration>, waits: &mut Waits) {
     for member in members {
         if member.count > 0 && member.role != Role::Driver {
-            waits.add(waited);
+            match waited {
+                Some(waited) => waits.add(waited),
+                None => waits.add_unknown(),
+            }
         }
     }
 }

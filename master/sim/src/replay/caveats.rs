@@ -5,9 +5,10 @@ use std::ops::Range;
 use tender_protocol::Time;
 use tender_protocol::messages::views::{FrameworkView, TaskView};
 
-const ALWAYS: [&str; 2] = [
+const ALWAYS: [&str; 3] = [
     "The history has no constraints, preferences, volumes or gang timeouts, so a task may run on any agent of today.",
     "Each task is asked for when it really was, even if it had waited for another to end.",
+    "Each framework stays in the pool that it was last in; the policy's rules for finding a pool are not applied again.",
 ];
 const EMPTY: &str = "The history has no task to replay in this period.";
 
@@ -68,7 +69,7 @@ impl Caveats {
             (self.running, "Tasks that still run, and are replayed for as long as they have so far"),
             (
                 self.without_wait,
-                "Tasks whose wait is not known, and that are asked for when they were launched",
+                "Tasks whose wait is not known, which are in no real wait and are asked for when they were launched",
             ),
             (self.drivers, "Drivers, which hold resources but are in no wait and not limited by max_drivers"),
             (self.elsewhere, "Tasks that ran on agents which the replay lacks"),

@@ -179,6 +179,23 @@ fn each_task_has_its_own_shape_length_and_time() {
 }
 
 #[test]
+fn a_wait_that_is_not_known_is_in_no_real_figure() {
+    let mut past = Past::on("cpus:4");
+    past.framework("some");
+    past.task("cpus:1", 0, 10..20);
+    past.task("cpus:1", 0, 10..20).wanted = None;
+    past.framework("retried");
+    let first = past.task("cpus:1", 0, 10..20);
+    (first.wanted, first.state) = (None, TaskState::Preempted);
+    past.task("cpus:1", 20, 25..30);
+    let comparison = past.replay(Changes::default());
+    assert_eq!(comparison.waits("some"), [(2, Some(10)), (2, Some(0))]);
+    let real = &comparison.real_waits["retried"];
+    assert_eq!((real.tasks, real.unknown), (1, 1));
+    assert_eq!([real.mean(), real.p95(), real.longest()], [None; 3]);
+}
+
+#[test]
 fn a_task_and_its_retries_are_one_task_with_all_their_waits() {
     let mut past = Past::on("cpus:1");
     past.framework("retried");
@@ -296,6 +313,7 @@ fn a_framework_keeps_its_pool_and_an_agent_its_reservations() {
     let comparison = past.replay(under("undeclared_pools = false\n[pools.prod]"));
     assert_eq!(comparison.waits("a"), [(2, Some(5)); 2]);
     comparison.assert_says("The policy has no pool a,");
+    comparison.assert_says("rules for finding a pool are not applied again");
 }
 
 #[test]
