@@ -112,7 +112,7 @@ impl Reader {
         };
         for (searched, row) in rows.enumerate() {
             let row = row?;
-            if filter.admits(&row.record.user, &row.record.name)
+            if filter.admits(&row.record.user)
                 && row.last_seen() >= filter.since
                 && let Some(view) = self.framework_view(&row)
             {

@@ -191,16 +191,15 @@ pub struct FrameworkFilter {
     pub user: Option<User>,
     /// Only the frameworks that were live at or after this time.
     pub since: Option<Time>,
-    /// Only the frameworks whose name contains this.
-    pub name: Option<Name>,
+    
     /// Whether to list by falling ids.
     pub is_reversed: bool,
 }
 impl FrameworkFilter {
-    /// Whether a framework with this user and name is to be listed, whenever it ran.
+    /// Whether a framework of this user is to be listed, whenever it ran.
     #[doc(hidden)]
-    pub fn admits(&self, user: &User, name: &Name) -> bool {
-        self.user.as_ref().is_none_or(|only| only == user) && has_part(Some(name), self.name.as_ref())
+    pub fn admits(&self, user: &User) -> bool {
+        self.user.as_ref().is_none_or(|only| only == user) 
     }
 }
 

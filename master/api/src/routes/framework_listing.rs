@@ -119,7 +119,7 @@ impl Selection {
         is_reversed: bool,
         after: Option<FrameworkId>,
     ) -> Result<Page<FrameworkView, FrameworkId>, Problem> {
-        let filter = FrameworkFilter { user: self.user.clone(), since: self.since, name: None, is_reversed };
+        let filter = FrameworkFilter { user: self.user.clone(), since: self.since, is_reversed };
         let request = Request::Frameworks { after, ended_too: true, filter, is_recent_only: false };
         let mut page = query!(caller, request => Frameworks)?;
         page.rows.retain(|view| self.admits(view));

@@ -17,7 +17,7 @@ pub struct Workers {
     /// The autoscaling policy, as YAML.
     pub policy: Option<String>,
     /// The prefix of workers' names. It is random, so that clusters can share a provider.
-    prefix: Option<String>,
+    pub(crate) prefix: Option<String>,
     /// The workers, by the names of their agents.
     pub(crate) by_name: BTreeMap<Name, Worker>,
     pub(crate) models: [Option<Model>; 2],

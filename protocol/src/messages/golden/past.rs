@@ -43,6 +43,6 @@ impl Samples {
         self.add("TaskOutput", Some(TaskOutput { task: TASK, target: Target::File(of("f")), bytes: 5 }));
         self.add("TaskFilter", TaskFilter { user: Some(of("u")), since: Some(AT), ..TaskFilter::default() });
         let (user, name) = (Some(of("u")), Some(of("f")));
-        self.add("FrameworkFilter", FrameworkFilter { user, since: Some(AT), name, is_reversed: true });
+        self.add("FrameworkFilter", FrameworkFilter { user, since: Some(AT), is_reversed: true });
     }
 }

@@ -32,7 +32,7 @@ impl Autoscaler {
             next_decision: self.period.as_ref().map(|period| period.next_end(view.now)),
             decisions: self.decisions.iter().cloned().collect(),
             warnings: self.warnings(view),
-            worker_prefix: workers.is_in_use().then(|| without_number(&workers.new_name(0))),
+            worker_prefix: workers.prefix.clone(),
         }
     }
 
@@ -82,7 +82,3 @@ impl Autoscaler {
     }
 }
 
-/// The part of a worker's name that all the cluster's workers share.
-fn without_number(name: &Name) -> String {
-    name.as_str().trim_end_matches(|character: char| character.is_ascii_digit()).into()
-}
