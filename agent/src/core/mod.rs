@@ -163,6 +163,7 @@ impl Core {
         match message {
             ToAgent::Registered(epoch) => self.begin(epoch),
             ToAgent::Recorded(tasks) => self.record(Record::Recorded(tasks)),
+            ToAgent::RepeatUnrecorded => self.send_unrecorded(),
             ToAgent::Keep(task) => self.kept.push(task),
             ToAgent::Launch { user, task, volumes, token } => self.launch(user, *task, volumes, token),
             ToAgent::Erase(volume) => {
@@ -213,14 +214,19 @@ impl Core {
         if self.registration.fault != self.registered_fault {
             self.send_to_master(ToMaster::Fault(self.registration.fault.clone()));
         }
-        let ends = self.state.unrecorded().map(|task| ToMaster::Unrecorded(Box::new(task.clone())));
-        self.effects.extend(ends.map(Effect::ToMaster));
+        self.send_unrecorded();
         self.resend(None);
         // Their frameworks have been told that these are lost, and may be running them elsewhere.
         let abandoned = self.state.live().filter(|task| task.held.epoch != epoch).map(|task| task.held.id);
         for task in abandoned.collect::<Vec<_>>() {
             self.kill(task);
         }
+    }
+
+    /// Sends every end that no leader has confirmed.
+    fn send_unrecorded(&mut self) {
+        let ends = self.state.unrecorded().map(|task| ToMaster::Unrecorded(Box::new(task.clone())));
+        self.effects.extend(ends.map(Effect::ToMaster));
     }
 
     /// Sends the unacknowledged statuses again, of one framework or of all.

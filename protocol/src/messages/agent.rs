@@ -39,8 +39,8 @@ pub enum ToMaster {
     /// Why the agent cannot start tasks, or with no reason, that it can again.
     #[since(2)]
     Fault(Option<String>),
-    /// An end that no leader has confirmed with [`ToAgent::Recorded`]. These follow [`ToAgent::Registered`]; of a later end
-    /// the status says enough.
+    /// An end that no leader has confirmed with [`ToAgent::Recorded`]. These follow [`ToAgent::Registered`] and
+    /// [`ToAgent::RepeatUnrecorded`]; of a later end the status says enough.
     #[since(2)]
     Unrecorded(Box<TaskRecord>),
 }
@@ -79,6 +79,9 @@ pub enum ToAgent {
     /// The masters have these tasks' ends, so the agent need not keep them.
     #[since(2)]
     Recorded(Vec<TaskId>),
+    /// Send each end that is still kept as [`ToMaster::Unrecorded`] again, as the leader has had no room for some.
+    #[since(2)]
+    RepeatUnrecorded,
 }
 
 /// Who an agent is, as it tells each leader.

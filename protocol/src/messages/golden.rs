@@ -270,6 +270,7 @@ impl Samples {
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
             ToAgent::Erase(VOLUME), ToAgent::SetGrace(TASK, WHILE), ToAgent::Recorded(vec![TASK]),
+            ToAgent::RepeatUnrecorded,
         ]);
         self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
         self.variants("FromExecutor", vec![

@@ -140,6 +140,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
                     | ToAgent::Kill(..)
                     | ToAgent::Acknowledge { .. }
                     | ToAgent::Recorded(_)
+                    | ToAgent::RepeatUnrecorded
             )
     );
     let is_doubled = may_repeat && env.strikes("duplicate", 0.02);

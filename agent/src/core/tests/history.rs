@@ -156,3 +156,15 @@ fn ends_that_no_master_confirms_do_not_pile_up() {
     let ends = harness.ends_for_next_leader();
     assert_eq!((ends.len(), ends[0].id), (limits::UNRECORDED_TASKS, task(1)));
 }
+
+#[test]
+fn a_leader_that_asks_gets_the_unconfirmed_ends_again() {
+    let mut harness = Harness::new();
+    for number in 0..2 {
+        harness.run_to_end(number);
+    }
+    harness.master(ToAgent::Recorded(vec![task(0)]));
+    let [end] = harness.ends_for_next_leader().try_into().unwrap();
+    harness.master(ToAgent::RepeatUnrecorded);
+    assert_eq!(harness.effects, [Effect::ToMaster(ToMaster::Unrecorded(Box::new(end)))]);
+}
