@@ -48,6 +48,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     let (mut sum, mut rest) = (Duration::ZERO, text);
     loop {
         let (term, later) = split_first_term(rest);
+        #[expect(clippy::disallowed_methods, reason = "one term alone cannot make it panic")]
         let length = humantime::parse_duration(term).map_err(|error| invalid!("{error}"))?;
         sum = sum.checked_add(length).ok_or_else(|| invalid!("the duration is too long"))?;
         if later.is_empty() {
@@ -78,7 +79,9 @@ mod tests {
         let longest = "18446744073709551615s 999ms";
         for text in ["0", "90s", "1h30m", " 1 hour 2 mins ", "1.5h 0.25s", "1 000ms", "1M 5µs 3ns", longest]
         {
-            assert_eq!(parse_duration(text), Ok(humantime::parse_duration(text).unwrap()), "{text}");
+            #[expect(clippy::disallowed_methods, reason = "it is the reference")]
+            let expected = humantime::parse_duration(text).unwrap();
+            assert_eq!(parse_duration(text), Ok(expected), "{text}");
         }
         for text in ["", "5", "s", "-1s", "1h 30", "1h, 2m", "1s.5s", "1é2s"] {
             assert!(parse_duration(text).is_err(), "{text}");

@@ -65,7 +65,7 @@ pub struct Options {
     pub insecure_registries: Vec<String>,
 
     /// How long to keep an ended task's sandbox and logs, and an unused shipped file or image
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = tender_protocol::text::parse_duration)]
     pub keep_for: Duration,
 
     /// Remove those sooner while less than this much of the disk is free

@@ -191,7 +191,7 @@ pub struct FrameworkFilter {
     pub user: Option<User>,
     /// Only the frameworks that were live at or after this time.
     pub since: Option<Time>,
-    
+
     /// Whether to list by falling ids.
     pub is_reversed: bool,
 }
@@ -199,7 +199,7 @@ impl FrameworkFilter {
     /// Whether a framework of this user is to be listed, whenever it ran.
     #[doc(hidden)]
     pub fn admits(&self, user: &User) -> bool {
-        self.user.as_ref().is_none_or(|only| only == user) 
+        self.user.as_ref().is_none_or(|only| only == user)
     }
 }
 

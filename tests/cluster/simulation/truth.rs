@@ -161,7 +161,7 @@ impl Truth {
     }
 
     fn note_batch(&mut self, batch: &Batch) {
-        for end in batch.frameworks.iter().flat_map(|update| &update.tasks) {
+        for end in batch.frameworks.iter().flat_map(|update| update.tasks.decode()).map(Result::unwrap) {
             if !self.recorded.insert(end.id) {
                 self.note("an end is recorded again");
             }

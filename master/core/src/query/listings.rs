@@ -71,8 +71,8 @@ pub(crate) fn list_frameworks(
     };
     page(frameworks, |id, stored| {
         let is_late_enough = Some(stored.ended.unwrap_or(stored.submitted)) >= filter.since;
-        let is_listed = filter.admits(&stored.user)
-            && (stored.ending.is_none() || (ended_too && is_late_enough));
+        let is_listed =
+            filter.admits(&stored.user) && (stored.ending.is_none() || (ended_too && is_late_enough));
         is_listed.then(|| framework_view(view, id, stored))
     })
 }

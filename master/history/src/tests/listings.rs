@@ -173,12 +173,11 @@ fn the_pages_give_each_framework_of_the_leader_and_the_history_once_in_either_di
         let filter = FrameworkFilter {
             user: rng.bool().then(|| of("ana")),
             since: rng.bool().then(|| at(rng.u64(..600))),
-            
+
             is_reversed: rng.bool(),
         };
         let size = rng.usize(1..80);
-        let passes =
-            |view: &FrameworkView| filter.admits(&view.user) && view.ended >= filter.since;
+        let passes = |view: &FrameworkView| filter.admits(&view.user) && view.ended >= filter.since;
         let listed = every_page(|after| {
             reader
                 .add_frameworks(known_page(&known, (after, filter.is_reversed), size, passes), after, &filter)

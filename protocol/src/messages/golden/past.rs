@@ -42,7 +42,7 @@ impl Samples {
         self.variants("Grouping", vec![Grouping::User, Grouping::Pool]);
         self.add("TaskOutput", Some(TaskOutput { task: TASK, target: Target::File(of("f")), bytes: 5 }));
         self.add("TaskFilter", TaskFilter { user: Some(of("u")), since: Some(AT), ..TaskFilter::default() });
-        let (user, name) = (Some(of("u")), Some(of("f")));
+        let user = Some(of("u"));
         self.add("FrameworkFilter", FrameworkFilter { user, since: Some(AT), is_reversed: true });
     }
 }

@@ -1,7 +1,7 @@
 //! What readers see of the autoscaler.
 
 use tender_protocol::messages::autoscale::{AutoscaleView, Group, GroupView, Mode, WorkerState};
-use tender_protocol::{FrameworkId, Name, Waiting, limits};
+use tender_protocol::{FrameworkId, Waiting, limits};
 
 use super::Autoscaler;
 use super::resizing::{WorkerCounts, worker_state};
@@ -81,4 +81,3 @@ impl Autoscaler {
         warnings
     }
 }
-
