@@ -108,7 +108,7 @@ impl Core {
             };
             let reason = failure.map(Reason::text).map(Reason::Reported);
             match Work::check_data(&data) {
-                Ok(()) => self.report_with(task, state, reason, data, Cost::default()),
+                Ok(()) => self.report_with(task, state, reason, data, Cost::default(), self.now),
                 Err(why) => self.report(task, TaskState::Failed, Some(Reason::Reported(Reason::text(why)))),
             }
             self.throttle_if_behind(executor);
@@ -165,6 +165,7 @@ impl Core {
         id: TaskId,
         state: TaskState,
         reason: Reason,
+        at: Time,
     ) -> (TaskState, Reason) {
         let was_silent = self.set_presence(id, Presence::GivenUp) == Some(Presence::GivenUp);
         let Some(executor) = self.executors.remove(&id) else { return (state, reason) };
@@ -183,7 +184,7 @@ impl Core {
             if eviction.is_some() && !self.kills.contains(&task) {
                 self.note_eviction(task, eviction.clone());
             }
-            self.report(task, fate, Some(Reason::ExecutorEnded));
+            self.report_at(task, fate, Some(Reason::ExecutorEnded), at);
         }
         (state, reason)
     }

@@ -4,6 +4,7 @@
 //! [`Core::next_deadline`]. It must write [`Core::take_records`] to the journal *before* it carries out
 //! [`Core::take_effects`]: nothing leaves the agent that a restart would make it forget.
 
+mod dating;
 mod events;
 mod executors;
 mod processes;
@@ -38,6 +39,10 @@ pub struct Core {
     /// The part of the state that is journaled.
     state: AgentState,
     now: Time,
+    /// Whether a keeper has been attached since the start, so that the agent hears of each end as it happens.
+    is_watching: bool,
+    /// When the journal is next to note that the live tasks are alive.
+    alive_due: Time,
     /// Whether the master has accepted the present connection.
     registered: bool,
     /// The fault that the agent's registration on the present connection has named.
@@ -68,6 +73,8 @@ impl Core {
             registration,
             state,
             now,
+            is_watching: false,
+            alive_due: now + dating::ALIVE_INTERVAL,
             registered: false,
             registered_fault: None,
             preparing: BTreeMap::new(),
@@ -90,7 +97,7 @@ impl Core {
             if matches!(kind, TaskKind::Assigned(executor) if !core.executors.contains_key(&executor)) {
                 let state =
                     if core.state.has_lost_state() { TaskState::Lost } else { TaskState::NeverStarted };
-                core.report(id, state, Some(Reason::ExecutorEnded));
+                core.report_at(id, state, Some(Reason::ExecutorEnded), core.watched_until());
             }
         }
         core
@@ -108,22 +115,24 @@ impl Core {
             Event::Fault(fault) => self.set_fault(fault),
             Event::Withdrawn(task) => self.refuse_for_fault(task),
             Event::KeeperAttached(version, inventory) => self.keeper_attached(version, inventory),
-            Event::FromKeeper(report) => self.handle_report(report),
+            Event::FromKeeper(report) => self.handle_report(report, now),
             Event::FromExecutor(executor, message) => self.handle_executor(executor, message),
             Event::ExecutorDisconnected(executor) => self.await_executor(executor),
         }
     }
 
-    /// Gives up the executors whose time to connect has passed.
+    /// Gives up the executors whose time to connect has passed, and notes now and then that the tasks are alive.
     pub fn advance(&mut self, now: Time) {
         self.now = now;
         while let Some(&(_, executor)) = self.executor_deadlines.first().filter(|&&(until, _)| until <= now) {
             self.give_up_executor(executor);
         }
+        self.note_alive();
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.executor_deadlines.first().map(|&(until, _)| until)
+        let of_executors = self.executor_deadlines.first().map(|&(until, _)| until);
+        of_executors.into_iter().chain([self.alive_due]).min()
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
@@ -313,11 +322,25 @@ impl Core {
     }
 
     fn report(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>) {
-        self.report_with(id, state, reason, Bytes::new(), Cost::default());
+        self.report_at(id, state, reason, self.now);
+    }
+
+    fn report_at(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>, at: Time) {
+        self.report_with(id, state, reason, Bytes::new(), Cost::default(), at);
     }
 
     /// Makes a live task's next status. The first end wins: a task that has ended gets no more.
-    fn report_with(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>, data: Bytes, cost: Cost) {
+    ///
+    /// The status is dated `at`, but neither before the task's last step nor in the future.
+    fn report_with(
+        &mut self,
+        id: TaskId,
+        state: TaskState,
+        reason: Option<Reason>,
+        data: Bytes,
+        cost: Cost,
+        at: Time,
+    ) {
         let Some(task) = self.state.get_live(id) else { return };
         let (state, reason) = if self.is_abandonment(id, state) {
             (TaskState::Lost, Some(Reason::AgentLost))
@@ -325,8 +348,8 @@ impl Core {
             (state, reason)
         };
         let kind = task.held.kind;
-        let status =
-            Status { task: id, sequence: task.held.sequence + 1, state, reason, at: self.now, data, cost };
+        let at = at.max(task.last_step()).min(self.now);
+        let status = Status { task: id, sequence: task.held.sequence + 1, state, reason, at, data, cost };
         self.record(Record::Status(status.clone()));
         self.send_to_master(ToMaster::Status(status));
         if state.is_terminal() {

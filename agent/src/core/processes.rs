@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use tender_protocol::messages::agent::ToMaster;
-use tender_protocol::{Cost, Health, Reason, TaskId, TaskKind, TaskState, Version};
+use tender_protocol::{Cost, Health, Reason, TaskId, TaskKind, TaskState, Time, Version};
 
 use super::state::Task;
 use super::{Core, Effect, Launch, Record};
@@ -67,7 +67,9 @@ impl Core {
     }
 
     /// Handles a keeper's report. A keeper repeats all its reports to each agent that attaches, so any may be old news.
-    pub(super) fn handle_report(&mut self, Report { task: id, progress }: Report) {
+    ///
+    /// `at` is the time for a report that has none of its own.
+    pub(super) fn handle_report(&mut self, Report { task: id, progress }: Report, at: Time) {
         let task = self.state.get_live(id);
         match (progress, task) {
             (Progress::Ended { reason: Reason::CannotStart(_), .. }, Some(task))
@@ -76,7 +78,7 @@ impl Core {
                 self.refuse_for_fault(id);
                 self.effects.push(Effect::Forget(id));
             }
-            (Progress::Ended { reason, killed, cost }, _) => {
+            (Progress::Ended { reason, killed, cost, at: ended }, _) => {
                 let violation = self.violations.remove(&id);
                 let killed = killed && violation.is_none();
                 let reason = violation.unwrap_or(reason);
@@ -85,7 +87,7 @@ impl Core {
                     Reason::Exited(0) => TaskState::Finished,
                     _ => TaskState::Failed,
                 };
-                self.end_measured_process(id, state, reason, cost);
+                self.end_measured_process(id, state, reason, cost, ended.unwrap_or(at));
                 self.effects.push(Effect::Forget(id));
             }
             (Progress::Counted { .. }, _) => {}
@@ -93,23 +95,25 @@ impl Core {
             (_, None) => self.effects.push(Effect::Kill(id)),
             (Progress::Started, Some(task)) => {
                 if task.held.state == TaskState::Staging {
-                    self.report(id, TaskState::Running, None);
+                    self.report_at(id, TaskState::Running, None, at);
                 }
                 self.expect_executor(id);
             }
             (Progress::Health(reason), Some(task)) => {
                 if Health::after(&reason) != Some(task.held.health) {
-                    self.report(id, TaskState::Running, Some(reason));
+                    self.report_at(id, TaskState::Running, Some(reason), at);
                 }
             }
-            (Progress::StillUnhealthy(reason), Some(_)) => self.report(id, TaskState::Running, Some(reason)),
+            (Progress::StillUnhealthy(reason), Some(_)) => {
+                self.report_at(id, TaskState::Running, Some(reason), at);
+            }
             (Progress::Found(_), Some(task)) if task.held.health == Health::Stopping => {}
             (Progress::Found(finding), Some(_)) => {
-                self.report(id, TaskState::Running, Some(Reason::Found(finding)));
+                self.report_at(id, TaskState::Running, Some(Reason::Found(finding)), at);
             }
             (Progress::Wrote(output), Some(task)) => {
                 if !task.announced.contains(&output) {
-                    self.report(id, TaskState::Running, Some(Reason::Wrote(output)));
+                    self.report_at(id, TaskState::Running, Some(Reason::Wrote(output)), at);
                 }
             }
         }
@@ -139,26 +143,49 @@ impl Core {
         if !orphans.is_empty() {
             self.effects.push(Effect::KillOrphans(orphans));
         }
+        let last_seen = self.watched_until();
         for id in lost {
-            self.end_process(id, TaskState::Lost, Reason::KeeperLost);
+            self.end_measured_process(id, TaskState::Lost, Reason::KeeperLost, Cost::default(), last_seen);
         }
         for id in unstarted {
-            self.end_process(id, TaskState::NeverStarted, Reason::NotDelivered);
+            self.end_measured_process(
+                id,
+                TaskState::NeverStarted,
+                Reason::NotDelivered,
+                Cost::default(),
+                last_seen,
+            );
         }
-        for report in inventory.reports {
-            self.handle_report(report);
-        }
+        self.catch_up(inventory.reports);
+        self.is_watching = true;
         self.effects.extend(self.kills.intersection(&kept).copied().map(Effect::Kill));
     }
 
-    /// Reports the end of a process that has not run, or that no keeper has seen end.
+    /// Handles the reports that a keeper has made before it was attached.
+    fn catch_up(&mut self, reports: Vec<Report>) {
+        let is_end = |report: &Report| matches!(report.progress, Progress::Ended { .. });
+        let ended: BTreeSet<_> = reports.iter().filter(|report| is_end(report)).map(|end| end.task).collect();
+        for report in reports {
+            let at = if is_end(&report) {
+                self.time_of_undated_end()
+            } else if ended.contains(&report.task) {
+                // A step that was dated now would push the end up to now as well.
+                self.last_step_of(report.task)
+            } else {
+                self.now
+            };
+            self.handle_report(report, at);
+        }
+    }
+
+    /// Reports the end of a process that has not run.
     pub(super) fn end_process(&mut self, id: TaskId, state: TaskState, reason: Reason) {
-        self.end_measured_process(id, state, reason, Cost::default());
+        self.end_measured_process(id, state, reason, Cost::default(), self.now);
     }
 
     /// Reports a process's end, after those of its tasks if it was an executor.
-    fn end_measured_process(&mut self, id: TaskId, state: TaskState, reason: Reason, cost: Cost) {
-        let (state, reason) = self.executor_ended(id, state, reason);
-        self.report_with(id, state, Some(reason), Bytes::new(), cost);
+    fn end_measured_process(&mut self, id: TaskId, state: TaskState, reason: Reason, cost: Cost, at: Time) {
+        let (state, reason) = self.executor_ended(id, state, reason, at);
+        self.report_with(id, state, Some(reason), Bytes::new(), cost, at);
     }
 }

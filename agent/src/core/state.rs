@@ -50,6 +50,9 @@ pub enum Record {
     /// The masters have these tasks' ends.
     #[since(2)]
     Recorded(Vec<TaskId>),
+    /// The tasks that are live here were still so at this time.
+    #[since(2)]
+    Alive(Time),
 }
 
 /// A task, from its launch until its end is acknowledged.
@@ -69,6 +72,9 @@ pub struct Task {
     /// When the task began to run.
     #[since(2, optional)]
     started: Option<Time>,
+    /// The time of the task's latest status.
+    #[since(2, optional)]
+    reported: Option<Time>,
 }
 
 impl Task {
@@ -82,6 +88,7 @@ impl Task {
             volumes,
             most_assigned: Quantities::default(),
             started: None,
+            reported: None,
         }
     }
 
@@ -89,7 +96,13 @@ impl Task {
         !self.held.state.is_terminal()
     }
 
+    /// When the task took its latest step, which may be its launch.
+    pub fn last_step(&self) -> Time {
+        self.reported.unwrap_or(self.held.launched)
+    }
+
     fn apply(&mut self, status: Status) {
+        self.reported = Some(status.at);
         (self.held.state, self.held.sequence) = (status.state, status.sequence);
         if status.state == TaskState::Running {
             self.started.get_or_insert(status.at);
@@ -151,6 +164,7 @@ pub struct AgentState {
     epoch: Option<AgentEpoch>,
     term: Term,
     state_lost: bool,
+    alive: Option<Time>,
     tasks: BTreeMap<TaskId, Task>,
     result_bytes: BTreeMap<FrameworkId, usize>,
     /// The ends that no leader has said are in the history. They outlast their schedulers' acknowledgements.
@@ -167,6 +181,7 @@ impl AgentState {
                     task.held.sequence = task.held.sequence.saturating_add(FORGOTTEN_STATUSES);
                 }
             }
+            Record::Alive(at) => self.alive = Some(at),
             Record::Term(term) => self.term = term,
             Record::Kept(task, epoch) => self.update(task, |task| task.held.epoch = epoch),
             Record::MostAssigned(..) => {}
@@ -201,6 +216,7 @@ impl AgentState {
             self.epoch.map(Record::AgentEpoch),
             self.state_lost.then_some(Record::StateLost),
             (self.term > Term(0)).then_some(Record::Term(self.term)),
+            self.alive.map(Record::Alive),
         ];
         let tasks = self.tasks().map(|task| Record::Task(Box::new(task.clone())));
         let ends = self.unrecorded().map(|task| Record::Unrecorded(Box::new(task.clone())));
@@ -213,6 +229,11 @@ impl AgentState {
 
     pub fn term(&self) -> Term {
         self.term
+    }
+
+    /// When the agent last noted that its tasks were alive.
+    pub fn last_alive(&self) -> Option<Time> {
+        self.alive
     }
 
     /// Whether records of the present epoch may be missing.

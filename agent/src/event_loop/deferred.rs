@@ -8,6 +8,9 @@ use tender_protocol::TaskId;
 use tender_protocol::messages::executor::FromExecutor;
 use tokio::time::Instant;
 
+use crate::core::Core;
+use crate::storage::Disk;
+
 /// The longest that an end is deferred.
 const MAX_DELAY: Duration = Duration::from_secs(3);
 /// How often to look whether an executor has freed the memory.
@@ -18,11 +21,19 @@ pub(crate) const INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) struct DeferredEnds(Vec<(TaskId, FromExecutor, Instant)>);
 
 /// The task that the message ends.
-pub(crate) fn ended_by(message: &FromExecutor) -> Option<TaskId> {
+fn ended_by(message: &FromExecutor) -> Option<TaskId> {
     match message {
         FromExecutor::Ended(task, _) | FromExecutor::Update(task, Some(_), _) => Some(*task),
         _ => None,
     }
+}
+
+/// Whether the message ends a task whose memory its executor is still using.
+pub(crate) fn retains_memory(core: &Core, disk: &Disk, executor: TaskId, message: &FromExecutor) -> bool {
+    let left = ended_by(message).and_then(|task| core.memory_without(executor, task));
+    left.is_some_and(|left| {
+        disk.host.cgroups.cgroup_of(executor).unreclaimable_bytes() > Some(left.mib_as_bytes())
+    })
 }
 
 impl DeferredEnds {

@@ -1,5 +1,6 @@
 //! The task that owns the core: it feeds it events, journals its records, and carries out its effects.
 
+mod dating;
 mod deferred;
 
 use std::collections::HashMap;
@@ -31,7 +32,7 @@ use crate::prepare::Preparer;
 use crate::storage::collector::Collector;
 use crate::storage::dedup::Duplicates;
 use crate::storage::{Disk, Live, checkup, quotas};
-use deferred::DeferredEnds;
+use deferred::{DeferredEnds, retains_memory};
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long the keeper of an earlier release must have had no task before it is replaced. It has then been told to
@@ -181,8 +182,10 @@ impl EventLoop {
         self.keeper.detach(if ends_tasks { 0 } else { self.disk.live.len() }).await;
     }
 
-    fn handle(&mut self, event: Event) {
-        self.core.handle(event, self.clock.now());
+    fn handle(&mut self, mut event: Event) {
+        let now = self.clock.now();
+        dating::convert_ends(&mut event, now);
+        self.core.handle(event, now);
     }
 
     /// Turns an input into the core's event.
@@ -437,14 +440,6 @@ impl EventLoop {
             }
         }
     }
-}
-
-/// Whether the message ends a task whose memory its executor is still using.
-fn retains_memory(core: &Core, disk: &Disk, executor: TaskId, message: &FromExecutor) -> bool {
-    let left = deferred::ended_by(message).and_then(|task| core.memory_without(executor, task));
-    left.is_some_and(|left| {
-        disk.host.cgroups.cgroup_of(executor).unreclaimable_bytes() > Some(left.mib_as_bytes())
-    })
 }
 
 /// Removes a volume's directory, and tells the event loop if that has worked.

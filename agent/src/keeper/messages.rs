@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_protocol::compat::Finding;
-use tender_protocol::{Cost, Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
+use tender_protocol::{Cost, Output, Ports, Reason, Refusal, Supervision, TaskId, Time, User, Version};
 
 use crate::host::cgroups::{Cgroup, Limits};
 use crate::host::container::Container;
@@ -111,6 +111,9 @@ pub enum Progress {
         /// What the process and its descendants have used.
         #[since(2, optional)]
         cost: Cost,
+        /// When the process ended, by the system's clock. The agent may hear of it much later.
+        #[since(2, optional)]
+        at: Option<Time>,
     },
     /// The task's health has changed, for this reason.
     Health(Reason),
@@ -180,7 +183,7 @@ mod tests {
         let progress = [
             Progress::Started,
             Progress::Wrote(Output::Stderr),
-            Progress::Ended { reason: Reason::Exited(3), killed: true, cost },
+            Progress::Ended { reason: Reason::Exited(3), killed: true, cost, at: Some(Time(9)) },
             Progress::Health(Reason::Healthy),
             Progress::StillUnhealthy(Reason::Unhealthy("w".into())),
             Progress::Found(Finding::ExitCode(None)),

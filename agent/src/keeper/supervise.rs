@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tender_protocol::{Amount, Cost, Output, Reason, Supervision};
-use tender_sys::blocking;
+use tender_sys::{Clock, blocking};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -105,6 +105,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         }
         Err(error) => End::unmeasured(Reason::CannotStart(Reason::text(format!("{error:#}")))),
     };
+    let at = Some(Clock::start().now());
     note_end(&spawn.sandbox);
 
     // Nothing outlives the task, and its resources are not offered again before that is so.
@@ -115,7 +116,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         && counters.is_some_and(|counters| spares.offer(&spawn.cgroup, &spawn.limits, counters));
     let Spawn { task, cgroup, container, .. } = spawn;
     if is_spare {
-        report(Progress::Ended { reason, killed, cost });
+        report(Progress::Ended { reason, killed, cost, at });
         sleep(SPARE_LIFETIME).await;
         // It is empty, so this does not wait, and the keeper cannot end in between.
         if let Some(cgroup) = spares.withdraw(&cgroup) {
@@ -130,7 +131,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         })
         .await;
     }
-    report(Progress::Ended { reason, killed, cost });
+    report(Progress::Ended { reason, killed, cost, at });
 }
 
 /// Touches a sandbox, since for an agent that starts later its age counts from its time stamp.

@@ -4,6 +4,7 @@ mod accounting;
 mod copies;
 mod limits;
 mod listings;
+mod outages;
 mod output;
 mod privacy;
 

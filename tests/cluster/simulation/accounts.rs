@@ -10,6 +10,9 @@
 //! A record begins between the scheduler's launch and the real start. It ends no earlier than the real end, and no
 //! later than the agent noticed that and its status reached the leader that launched it. So a duration is too long
 //! by at most the time that the launch and the status were on their way. A lost task counts until it was given up.
+//! An agent's outage adds nothing to a process that ends or is lost during it, unless its keeper is of version 1.
+//!
+//! Each framework's counts of finished and failed tasks must be those of these records.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +21,7 @@ use tender_history::Reader;
 use tender_protocol::messages::request::TaskFilter;
 use tender_protocol::messages::usage::UsageQuery;
 use tender_protocol::messages::views::{Page, TaskView};
-use tender_protocol::{Amount, Kind, Status, TaskId, TaskState, Term, Time};
+use tender_protocol::{Amount, FrameworkId, Kind, Status, TaskId, TaskState, Term, Time};
 
 #[derive(Default)]
 pub(super) struct Accounts {
@@ -35,7 +38,9 @@ struct Run {
     /// With whether it has succeeded.
     stopped: Option<(Time, bool)>,
     /// The latest time that its agent, or the leader that launched it, can take for its end.
-    noticed: Time,
+    noticed: Option<Time>,
+    /// Whether the first news of its end came with its agent's return, so that a leader must go by the agent's date.
+    has_ended_in_outage: bool,
     is_lost_by_agent: bool,
     is_forgotten_by_agent: bool,
     launched_in: Option<Term>,
@@ -72,18 +77,26 @@ impl Accounts {
         self.run(task).stopped.get_or_insert((now, has_succeeded));
     }
 
-    pub(super) fn noticed_by_agent(&mut self, end: &Status) {
-        let now = self.now;
+    /// An agent that has been down since that time has found on its return that a process has ended.
+    pub(super) fn found_after_outage(&mut self, end: &Status, down_since: Time) {
         let run = self.run(end.task);
-        run.noticed = now;
+        let latest = run.stopped.map_or(down_since, |(stopped, _)| stopped.max(down_since));
+        assert!(end.at <= latest, "{end:?} includes the outage since {down_since:?}: {run:?}");
+        run.has_ended_in_outage |= run.noticed.is_none();
+    }
+
+    pub(super) fn noticed_by_agent(&mut self, end: &Status) {
+        assert!(end.at <= self.now, "{end:?} is in the future");
+        let run = self.run(end.task);
+        run.noticed = run.noticed.max(Some(end.at));
         run.is_lost_by_agent |= end.state == TaskState::Lost;
     }
 
     pub(super) fn noticed_in(&mut self, task: TaskId, term: Term) {
         let now = self.now;
         let run = self.run(task);
-        if run.launched_in == Some(term) {
-            run.noticed = now;
+        if run.launched_in == Some(term) && !run.has_ended_in_outage {
+            run.noticed = Some(now);
         }
     }
 
@@ -108,6 +121,7 @@ impl Accounts {
             assert!(is_unknowable, "{task} ran, and is not in the history: {run:?}");
         }
         assert_eq!(totals(history, self.now), sum(records.values()), "the totals are not those of the tasks");
+        check_counts(history, &records);
         missing.len()
     }
 }
@@ -133,7 +147,25 @@ impl Run {
         require(record.resources.get(&Kind::Cpus) == self.cpus, "its resources")?;
         require((self.asked..=started).contains(&record.launched), "its start")?;
         require(is_lost || stopped <= ended, "it ends too early")?;
-        require(is_lost || self.is_forgotten_by_agent || ended <= self.noticed, "it ends too late")
+        require(is_lost || self.is_forgotten_by_agent || Some(ended) <= self.noticed, "it ends too late")
+    }
+}
+
+/// Checks each framework's counts against the records, which are known to be true of what ran.
+fn check_counts(history: &Reader, records: &BTreeMap<TaskId, TaskView>) {
+    let mut counts = BTreeMap::<FrameworkId, (u64, u64)>::new();
+    for (task, record) in records {
+        let (finished, failed) = counts.entry(task.framework).or_default();
+        match record.state {
+            _ if task.is_driver() => {}
+            TaskState::Finished => *finished += 1,
+            TaskState::Failed | TaskState::Lost => *failed += 1,
+            _ => {}
+        }
+    }
+    for (id, expected) in counts {
+        let framework = history.complete_detail(id, None).unwrap().unwrap().framework;
+        assert_eq!((framework.finished, framework.failed), expected, "{id} is counted wrongly");
     }
 }
 

@@ -138,8 +138,9 @@ impl Keeper {
                 None => continue,
             };
             env.stopped(task, reason == Reason::Exited(0));
-            let progress =
-                Progress::Ended { killed: reason == Reason::Signalled(15), reason, cost: Default::default() };
+            let killed = reason == Reason::Signalled(15);
+            let end = Progress::Ended { killed, reason, cost: Default::default(), at: Some(env.now) };
+            let progress = through_codec(self.version.unwrap(), &end);
             process.end = Some(progress.clone());
             process.executor = None;
             self.for_agent.push_back(Event::FromKeeper(Report { task, progress }));

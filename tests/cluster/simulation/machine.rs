@@ -6,7 +6,7 @@ use tender_agent::machine::{AgentState, Core, Effect, Event, Record};
 use tender_core::NewWorker;
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
 use tender_protocol::messages::{PeerKind, Secret};
-use tender_protocol::{Attributes, Name, Refusal, TaskId, Time, Version};
+use tender_protocol::{Attributes, Name, Refusal, TaskId, TaskKind, Time, Version};
 
 use super::Env;
 use super::keeper::Keeper;
@@ -24,6 +24,8 @@ pub(super) struct Machine {
     /// That of the agent's release.
     version: Version,
     starts: u64,
+    /// When the agent went down, until it has caught up with a keeper again.
+    down_since: Option<Time>,
     down_until: Time,
     journal: Vec<Record>,
     keeper: Keeper,
@@ -47,6 +49,7 @@ impl Machine {
             agent: None,
             version,
             starts: 0,
+            down_since: None,
             down_until: Time::default(),
             journal: Vec::new(),
             keeper: Keeper::default(),
@@ -189,6 +192,7 @@ impl Machine {
     fn crash(&mut self, env: &mut Env) {
         trace!(env, "{} is down", self.name);
         if let Some((_, mut dialler)) = self.agent.take() {
+            self.down_since = Some(env.now);
             dialler.hang_up(env);
         }
         self.down_until = env.later();
@@ -258,10 +262,17 @@ impl Machine {
             effects.truncate(done.saturating_sub(records.len()));
             records.truncate(done);
         }
+        // A keeper of version 1 does not date its ends, and an agent of that version notes nothing alive.
+        let down_since = self.down_since.take().filter(|_| !self.keeper.is_before(Version::NEWEST));
+        records.retain(|record| self.version > Version::FIRST || !matches!(record, Record::Alive(_)));
         for record in records {
             if let Record::Status(status) = &record
                 && status.state.is_terminal()
             {
+                let kind = core.state().get(status.task).map(|task| task.held.kind);
+                if let (Some(down_since), Some(TaskKind::Command | TaskKind::Executor)) = (down_since, kind) {
+                    env.truth.accounts.found_after_outage(status, down_since);
+                }
                 env.truth.accounts.noticed_by_agent(status);
             }
             self.journal.push(through_codec(self.version, &record));

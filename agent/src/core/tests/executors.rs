@@ -33,7 +33,7 @@ fn an_executor_that_connects_again_says_what_reached_it() {
     harness.executor(FromExecutor::Subscribe(vec![task(1)]));
     assert_eq!(harness.statuses(), [(2, NeverStarted)]);
     assert_eq!(harness.count(&Effect::ToExecutor(task(0), ToExecutor::Kill(task(1)))), 1);
-    assert_eq!(harness.core.next_deadline(), None);
+    assert!(harness.core.executor_deadlines.is_empty());
 }
 
 #[test]

@@ -5,7 +5,8 @@ use tender_protocol::messages::records::TaskRecord;
 use super::*;
 
 const COST: Cost = Cost { cpu_seconds: Some(Amount::from_milli(1500)), peak_mem: Some(Amount::whole(2)) };
-const MEASURED_END: Progress = Progress::Ended { reason: Reason::Exited(0), killed: false, cost: COST };
+const MEASURED_END: Progress =
+    Progress::Ended { reason: Reason::Exited(0), killed: false, cost: COST, at: None };
 
 impl Harness {
     /// Runs a task to its end, which its scheduler acknowledges.
@@ -50,7 +51,7 @@ pub(crate) fn later_records() -> Vec<Record> {
     harness.keeper(0, MEASURED_END);
     let end = harness.core.state.unrecorded().next().unwrap().clone();
     harness.master(ToAgent::Recorded(vec![task(0)]));
-    [harness.journal, vec![Record::Unrecorded(Box::new(end))]].concat()
+    [harness.journal, vec![Record::Unrecorded(Box::new(end)), Record::Alive(Time(9))]].concat()
 }
 
 #[test]

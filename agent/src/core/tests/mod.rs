@@ -1,5 +1,6 @@
 //! The core's behaviour, event by event.
 
+mod dating;
 mod executors;
 mod history;
 
@@ -18,9 +19,10 @@ pub(crate) use history::later_records;
 
 const UNMEASURED: Cost = Cost { cpu_seconds: None, peak_mem: None };
 const EPOCH: AgentEpoch = AgentEpoch { agent: AgentId(1), number: 1 };
-const EXIT_0: Progress = Progress::Ended { reason: Reason::Exited(0), killed: false, cost: UNMEASURED };
+const EXIT_0: Progress =
+    Progress::Ended { reason: Reason::Exited(0), killed: false, cost: UNMEASURED, at: None };
 const TERMINATED: Progress =
-    Progress::Ended { reason: Reason::Signalled(15), killed: true, cost: UNMEASURED };
+    Progress::Ended { reason: Reason::Signalled(15), killed: true, cost: UNMEASURED, at: None };
 
 fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
@@ -70,6 +72,10 @@ impl Harness {
 
     /// An agent that has started from this journal, and is not yet connected.
     fn replay(journal: Vec<Record>, inventory: Inventory) -> Self {
+        Self::replay_at(Time(0), journal, inventory)
+    }
+
+    fn replay_at(now: Time, journal: Vec<Record>, inventory: Inventory) -> Self {
         let mut state = AgentState::default();
         for record in &journal {
             state.apply(record.clone());
@@ -92,12 +98,8 @@ impl Harness {
             fault: None,
             seat: None,
         };
-        let mut harness = Harness {
-            core: Core::new(registration, state, Time(0)),
-            now: Time(0),
-            journal,
-            effects: Vec::new(),
-        };
+        let mut harness =
+            Harness { core: Core::new(registration, state, now), now, journal, effects: Vec::new() };
         harness.handle(Event::KeeperAttached(Version::NEWEST, inventory));
         harness
     }
