@@ -271,7 +271,7 @@ fn supersedes(new: &TaskRecord, old: &TaskRecord) -> bool {
     old.is_presumed && (fills_in_claim || (new.agent == old.agent && !new.is_presumed && !is_vague(new)))
 }
 
-/// Whether the agent has itself lost the task, as through a reboot. It then knows less of the end than the master did.
+/// Whether the agent has itself lost the task, as through a reboot. It then knows the end no better than the master did.
 fn is_vague(task: &TaskRecord) -> bool {
     !task.is_presumed && task.state == TaskState::Lost && task.cost == Cost::default()
 }
