@@ -69,7 +69,7 @@ fn on_a_disk_without_a_free_byte_jobs_run_and_a_restart_loses_none_of_their_task
     scratch.ok("tender run --count 2 -- true");
     until(|| scratch.tasks_charged(), 2);
 
-    disk.fill_but(0);
+    disk.fill();
     assert_eq!(scratch.ok("tender run --count 20 -- echo ran"), "ran\n".repeat(20));
     master.await_log("are not being recorded");
     until(|| scratch.tasks_charged(), 22);

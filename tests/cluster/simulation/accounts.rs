@@ -192,7 +192,12 @@ type Totals = (u64, u128);
 fn totals(history: &Reader, now: Time) -> Totals {
     let nothing_more = Unrecorded { now, frameworks: Vec::new(), warnings: Vec::new() };
     let report = history.usage(&UsageQuery::default(), &nothing_more).unwrap();
-    assert_eq!(report.warnings, [""; 0]);
+    let is_only_claimed = |record: &TaskView| {
+        record.state == TaskState::Lost && record.resources.is_empty() && !record.id.is_driver()
+    };
+    let (of_claims, others): (Vec<_>, Vec<_>) =
+        report.warnings.iter().partition(|warning| warning.contains("what they held"));
+    assert_eq!((!of_claims.is_empty(), others), (records(history).values().any(is_only_claimed), vec![]));
     let rows = || report.rows.iter().map(|row| &row.consumption);
     (rows().map(|row| row.tasks).sum(), rows().filter_map(|row| row.held.get(&Kind::Cpus)).sum())
 }
