@@ -43,9 +43,9 @@ BUGS = [
         "_ if task.ended => false,", ""),
     Bug("the SDK acknowledges before the checkpoint", "framework-sdk/src/scheduler/core/launches.rs",
         "if self.checkpoints.are_kept {", "if false {"),
-    Bug("the leader confirms an end before it is stored", "master/core/src/controllers/recorder.rs",
-        "self.pending_bytes += bytes;",
-        "self.pending_bytes += bytes; self.actions.push(Action::ConfirmRecords(task.agent, vec![task.id]));"),
+    Bug("the leader confirms an end before it is stored", "master/core/src/controllers/recorder/mod.rs",
+        "pending.kept.push((task.agent, task.id));",
+        "self.actions.push(Action::ConfirmRecords(task.agent, vec![task.id]));"),
     Bug("the history counts a repeated end again", "master/history/src/writing.rs",
         "|known| known.task.id == new.task.id", "|_| false"),
 ]
