@@ -26,12 +26,22 @@ pub struct Demand {
     /// The version that an agent must have to run the tasks.
     #[since(2)]
     pub version: Version,
+    /// The longest that a task can run. It lets the tasks use room that is held for a larger one.
+    #[since(2, optional)]
+    pub max_time: Option<Duration>,
 }
 
 impl Demand {
     /// A demand that any agent with enough free resources can meet.
     pub fn new(tasks: u64, shape: Resources) -> Self {
-        Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new(), version: Version::FIRST }
+        Demand {
+            tasks,
+            shape,
+            constraints: Vec::new(),
+            preferred: Vec::new(),
+            version: Version::FIRST,
+            max_time: None,
+        }
     }
 
     /// Checks the shape, and the size of the whole demand.
@@ -110,6 +120,28 @@ pub enum GangFailure {
         /// The most that one user may hold of it.
         limit: Quantities,
     },
+    /// The gang is more than its user may ever hold, over all pools.
+    #[since(2, instead = self.as_over_user_limit())]
+    OverUserMaximum {
+        /// The framework's pool.
+        pool: PoolPath,
+        /// What the gang needs of the resource that is short.
+        needed: Quantities,
+        /// The most that the user may hold of it.
+        maximum: Quantities,
+    },
+}
+
+impl GangFailure {
+    /// The nearest that release 0.1.0 can say.
+    fn as_over_user_limit(&self) -> Self {
+        match self.clone() {
+            Self::OverUserMaximum { pool, needed, maximum } => {
+                Self::OverUserLimit { pool, needed, limit: maximum }
+            }
+            other => other,
+        }
+    }
 }
 
 impl Gang {
@@ -150,6 +182,12 @@ impl fmt::Display for GangFailure {
             }
             Self::OverMaximum { pool, needed, maximum } if maximum.is_empty() => {
                 write!(f, "the gang needs {needed}, and the maximum of the pool {pool} allows none")
+            }
+            Self::OverUserMaximum { needed, maximum, .. } if maximum.is_empty() => {
+                write!(f, "the gang needs {needed}, and its user's maximum allows none")
+            }
+            Self::OverUserMaximum { needed, maximum, .. } => {
+                write!(f, "the gang needs {needed}, and its user's maximum is {maximum}")
             }
             Self::OverUserLimit { pool, needed, limit } => write!(
                 f,

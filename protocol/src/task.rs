@@ -194,6 +194,12 @@ impl TaskSpec {
 }
 
 impl Work {
+    /// The time limit of the process, if there is one and it has any.
+    pub fn max_time(&self) -> Option<Duration> {
+        let (Work::Command(process) | Work::Executor(process)) = self else { return None };
+        process.supervision.max_time
+    }
+
     /// Which kind of work this is.
     pub fn kind(&self) -> TaskKind {
         match self {

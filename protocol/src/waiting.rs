@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::codec::Versioned;
 use crate::{
     Amount, Constraint, FrameworkId, Kind, Name, PoolPath, Quantities, Resources, User, Version, VolumeId,
@@ -79,6 +77,9 @@ pub enum Waiting {
         placed: u64,
         /// How many members the gang has.
         members: u64,
+        /// Where the framework stands.
+        #[since(2, optional)]
+        standing: Option<Box<Standing>>,
     },
     /// The agents could not hold all of a gang, even when idle.
     GangTooLarge {
@@ -95,6 +96,9 @@ pub enum Waiting {
         held: Quantities,
         /// What the task needs.
         shape: Resources,
+        /// Where the framework stands.
+        #[since(2, optional)]
+        standing: Option<Box<Standing>>,
     },
     /// Others are being preempted, to make room for this many of its tasks.
     Preempting(u64),
@@ -113,6 +117,9 @@ pub enum Waiting {
         framework: Name,
         /// How much is held, on all agents.
         held: Quantities,
+        /// The longest time limit with which a task could run there now, if there is any.
+        #[since(2, optional)]
+        lends_for: Option<Duration>,
     },
     /// The framework is under a `max_running`, and a new leader does not know yet which frameworks are running.
     Recovering,
@@ -172,10 +179,26 @@ pub enum Waiting {
         /// What is wrong with that agent.
         why: String,
     },
+    /// More would take the framework's user past the maximum over all pools.
+    #[since(2, instead = self.as_at_user_limit())]
+    AtUserMaximum {
+        /// The user.
+        user: User,
+        /// The framework's pool.
+        pool: PoolPath,
+        /// The resource.
+        kind: Kind,
+        /// What the user holds of it.
+        held: Amount,
+        /// What the next task or the gang needs.
+        needed: Amount,
+        /// The most that the user may hold.
+        maximum: Amount,
+    },
 }
 
 /// What a framework and its pool hold, beside their fair shares.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[non_exhaustive]
 pub struct Standing {
     /// The framework's pool.
@@ -188,12 +211,84 @@ pub struct Standing {
     pub held: Quantities,
     /// The framework's part of the pool's share.
     pub share: Quantities,
+    /// Who else is in its way.
+    #[since(2, optional)]
+    pub contention: Contention,
+    /// The longest that it will wait, if the time limits of the tasks in its way say so.
+    #[since(2, optional)]
+    pub starts_in: Option<Duration>,
+    /// How long it is until its pool may preempt, if that is starved and has a timeout.
+    #[since(2, optional)]
+    pub preempts_in: Option<Duration>,
+}
+
+/// Who is in the way of a framework that waits for tasks to end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
+#[original(..=Behind)]
+#[non_exhaustive]
+pub enum Contention {
+    /// It is not known, as of an open framework, or from a master of release 0.1.0.
+    #[default]
+    Unknown,
+    /// Only its own tasks have what it needs.
+    OwnTasks,
+    /// Other frameworks' tasks have what it needs, and nobody who wants that is ahead of it.
+    Next,
+    /// This framework wants the same, and goes first.
+    Behind {
+        /// The framework that is ahead.
+        framework: FrameworkId,
+        /// That framework's name.
+        name: Name,
+        /// That framework's user.
+        user: User,
+        /// The lowest pool that both are in, whose order decides; with none, the root's does.
+        within: Option<PoolPath>,
+        /// What puts that framework ahead.
+        why: Precedence,
+    },
+}
+
+impl Contention {
+    /// Whether the next room that suits the framework is its own.
+    pub fn is_first(&self) -> bool {
+        matches!(self, Self::OwnTasks | Self::Next)
+    }
+}
+
+/// What puts one framework ahead of another.
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Tie)]
+#[non_exhaustive]
+pub enum Precedence {
+    /// It is in this pool, which is below its minimum, or further below.
+    Minimum(PoolPath),
+    /// The other is in this pool, which has no weight.
+    NoWeight(PoolPath),
+    /// The strict order of this name, such as `fifo` or `priority`, ranks it first whatever it holds.
+    Order(String),
+    /// It holds less for its weight.
+    Share,
+    /// It holds no less, but has used less lately.
+    PastUse,
+    /// It holds as much, and has waited longer.
+    Tie,
 }
 
 impl Standing {
     #[doc(hidden)]
     pub fn new(pool: PoolPath, of_pool: (Quantities, Quantities), own: (Quantities, Quantities)) -> Self {
-        Standing { pool, pool_held: of_pool.0, pool_share: of_pool.1, held: own.0, share: own.1 }
+        let (contention, starts_in, preempts_in) = Default::default();
+        Standing {
+            pool,
+            pool_held: of_pool.0,
+            pool_share: of_pool.1,
+            held: own.0,
+            share: own.1,
+            contention,
+            starts_in,
+            preempts_in,
+        }
     }
 }
 
@@ -201,6 +296,16 @@ impl Waiting {
     /// The nearest that release 0.1.0 can say: "no agent meets the constraint release=newer".
     fn for_a_release() -> Self {
         Self::Constraints(vec!["release=newer".parse().expect("that is a constraint")])
+    }
+
+    /// The nearest that release 0.1.0 can say of a user's maximum.
+    fn as_at_user_limit(&self) -> Self {
+        match self.clone() {
+            Self::AtUserMaximum { pool, kind, held, maximum, .. } => {
+                Self::AtUserLimit { pool, kind, held, limit: maximum }
+            }
+            other => other,
+        }
     }
 
     /// Whether the wait can end only if another agent joins.
@@ -291,13 +396,17 @@ impl fmt::Display for Waiting {
                 f,
                 "its user holds {kind}:{held} in the pool {pool}, where the limit for one user is now {kind}:{limit}"
             ),
+            Self::AtUserMaximum { user, kind, held, needed, maximum, .. } => write!(
+                f,
+                "the user {user} holds {kind}:{held}, and {needed} more would pass their maximum of {kind}:{maximum}"
+            ),
             Self::PoolJobLimit(pool, limit) => {
                 write!(f, "the pool {pool} is at its limit of {}", counted(*limit, "running framework"))
             }
             Self::UserJobLimit(user, limit) => {
                 write!(f, "the user {user} is at their limit of {}", counted(*limit, "running framework"))
             }
-            Self::GangIncomplete { placed, members } => {
+            Self::GangIncomplete { placed, members, .. } => {
                 write!(f, "the gang is incomplete: there is room for {placed} of its {members} members")
             }
             Self::GangTooLarge { placed, members } => {
@@ -306,7 +415,7 @@ impl fmt::Display for Waiting {
                     "even when idle, the agents have room for only {placed} of the gang's {members} members"
                 )
             }
-            Self::Gathering { agent, held, shape } => {
+            Self::Gathering { agent, held, shape, .. } => {
                 let held = or_nothing(held);
                 write!(f, "room is held for it on {agent} as tasks end: {held} so far, of {shape}")
             }
@@ -314,7 +423,7 @@ impl fmt::Display for Waiting {
                 f,
                 "the pool {pool} is starved, but no task may be preempted for it: the others are protected, or would fall below their own fair share; {standing}"
             ),
-            Self::HeldForAnother { agent, framework, held } => write!(
+            Self::HeldForAnother { agent, framework, held, .. } => write!(
                 f,
                 "the room on {agent} is held for {framework}, which is ahead of it and has gathered {held} so far"
             ),

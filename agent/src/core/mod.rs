@@ -278,6 +278,7 @@ impl Core {
             unreserved,
             eviction: None,
             command,
+            max_time: work.max_time(),
         };
         self.record(Record::Task(Box::new(state::Task::new(held, gpus, volumes))));
         self.track(id, kind);

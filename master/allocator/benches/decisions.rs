@@ -48,6 +48,10 @@ impl Rules for Pools {
     fn max_running(&self, _: &User) -> Option<u64> {
         None
     }
+
+    fn user_maximum(&self, _: &User) -> Option<Bound> {
+        None
+    }
 }
 
 /// One of 16 shapes.

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{
-    Attributes, Constraint, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User, Version,
+    Attributes, Constraint, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Time, User,
+    Version,
 };
 
 use crate::Reservations;
@@ -54,6 +55,8 @@ pub(crate) struct Account {
     /// How many tasks the open offers were cut for.
     pub(crate) offered_tasks: u64,
     pub(crate) used: BTreeMap<FrameworkId, Resources>,
+    /// The tasks that have a time limit, each with when it will have ended and what that frees.
+    pub(crate) ends: BTreeMap<TaskId, (Time, Quantities)>,
     /// The part of `used` that counts against no reservation.
     pub(crate) exempt: BTreeMap<FrameworkId, Quantities>,
     /// What each pool holds here. It is kept up only where something is reserved.
@@ -81,6 +84,7 @@ impl Account {
             offers: BTreeSet::new(),
             offered_tasks: 0,
             used: BTreeMap::new(),
+            ends: BTreeMap::new(),
             exempt: BTreeMap::new(),
             holdings: Holdings::new(),
             views: Vec::new(),

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tender_protocol::{
-    AgentId, DemandId, GangTimeout, Name, PoolPath, Priority, Time, User, Version, Waiting,
+    AgentId, Demand, DemandId, GangTimeout, Name, PoolPath, Priority, Time, User, Version, Waiting,
 };
 
 use crate::shapes::ShapeId;
@@ -70,6 +71,9 @@ pub(crate) struct DeclaredDemand {
     /// How many of `tasks` the open offers hold.
     pub(crate) offered: u64,
     pub(crate) preferred: Vec<Name>,
+    pub(crate) max_time: Option<Duration>,
+    /// Whether the demand is for the framework's driver, without which it can ask for nothing else.
+    pub(crate) is_driver: bool,
     /// The first demand of the gang that this one is in.
     pub(crate) gang: Option<DemandId>,
     /// When the demand was last granted something, or began to wait.
@@ -104,8 +108,12 @@ pub(crate) struct GangState {
 }
 
 impl DeclaredDemand {
-    pub(crate) fn new(shape: ShapeId, tasks: u64, preferred: Vec<Name>, since: Time) -> Self {
-        DeclaredDemand { shape, tasks, preferred, since, ..DeclaredDemand::default() }
+    pub(crate) fn new(
+        shape: ShapeId,
+        Demand { tasks, preferred, max_time, .. }: Demand,
+        since: Time,
+    ) -> Self {
+        DeclaredDemand { shape, tasks, preferred, max_time, since, ..DeclaredDemand::default() }
     }
 
     pub(crate) fn unmet(&self) -> u64 {

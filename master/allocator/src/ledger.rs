@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{
-    AgentId, DemandId, FrameworkId, OfferId, PoolPath, Quantities, Resources, Time, VolumeId,
+    AgentId, DemandId, FrameworkId, OfferId, PoolPath, Quantities, Resources, TaskId, Time, VolumeId,
 };
 
 use crate::account::{Account, AgentSpec};
@@ -31,6 +31,8 @@ pub struct Offer {
     pub expires: Time,
     /// How long the demand had gone without an offer.
     pub waited: Duration,
+    /// If the offer has capacity that is held for another, the longest that its tasks may run.
+    pub max_time: Option<Duration>,
 }
 
 /// More was asked for than there is.
@@ -257,9 +259,22 @@ impl Ledger {
         });
     }
 
-    /// Undoes [`Ledger::charge`].
-    pub(crate) fn refund(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
-        self.change(agent, |account| give_back(&mut account.used, framework, resources, &mut account.free));
+    pub(crate) fn expect_end(&mut self, task: TaskId, agent: AgentId, freed: &Quantities, by: Time) {
+        self.accounts.modify(agent, |account| _ = account.ends.insert(task, (by, freed.clone())));
+    }
+
+    /// Notes that an offer has capacity which is lent for at most this long.
+    pub(crate) fn mark_lent(&mut self, id: OfferId, max_time: Duration) {
+        self.offers.modify(id, |offer| offer.max_time = Some(max_time));
+    }
+
+    /// Undoes [`Ledger::charge`] for one task.
+    pub(crate) fn refund(&mut self, task: TaskId, agent: AgentId, resources: &Resources) {
+        let framework = task.framework;
+        self.change(agent, |account| {
+            account.ends.remove(&task);
+            give_back(&mut account.used, framework, resources, &mut account.free);
+        });
         self.used -= resources.quantities();
         if self.accounts[&agent].used_by(framework).is_none() {
             self.agents_by_framework.remove(framework, &agent);

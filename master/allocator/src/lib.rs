@@ -34,3 +34,4 @@ pub use id_map::{IdMap, IdSets};
 pub use ledger::{Offer, Shortfall};
 pub use reservations::Reservations;
 pub use tally::Tally;
+pub use tree::PastUse;

@@ -210,6 +210,12 @@ impl Shapes {
         self.review(id);
     }
 
+    /// Has the shape searched for on every agent again.
+    pub(crate) fn forget_candidates(&mut self, id: ShapeId) {
+        self.shapes[id.0].candidates = None;
+        self.review(id);
+    }
+
     /// Notes an agent that is new, or whose reservations have changed.
     pub(crate) fn note_capacity(&mut self, account: &Account) {
         let fits = |(_, id): &(Amount, ShapeId)| self.shapes[id.0].requirements.fits_when_idle(account);

@@ -36,7 +36,8 @@ impl Policy {
 
     /// Warnings of custom resources whose names look like standard ones.
     fn misspelled_resources(&self) -> impl Iterator<Item = String> {
-        let sizes = self.file.pools.values().flat_map(|table| [&table.min, &table.max]).flatten();
+        let sizes = self.file.pools.values().flat_map(|table| [&table.min, &table.max]);
+        let sizes = sizes.chain(self.file.users.values().map(|table| &table.max)).flatten();
         let slot = self.slot();
         let mut kinds: BTreeSet<_> =
             sizes.flat_map(|size| size.0.resolve(&slot).kinds().collect::<Vec<_>>()).collect();
@@ -65,6 +66,8 @@ impl Policy {
         facts.add("fair_preempt_after", after(settings.fair_preempt_after));
         facts.add("fair_preempt_below", settings.fair_preempt_after.map(|_| settings.fair_preempt_below));
         facts.add("preemptible", Some(false).filter(|_| !settings.preemptible));
+        facts.add("half_life", after(settings.half_life));
+        facts.add("max_time", after(settings.max_time));
         facts.add("submit", self.inherited(pool, |table| table.submit.as_deref()).map(list));
         facts.0.join(", ")
     }
@@ -88,6 +91,8 @@ fn describe_defaults(table: &PoolTable) -> String {
     facts.add("fair_preempt_after", text(&table.fair_preempt_after));
     facts.add("fair_preempt_below", table.fair_preempt_below.map(|below| below.0));
     facts.add("preemptible", table.preemptible);
+    facts.add("half_life", text(&table.half_life));
+    facts.add("max_time", text(&table.max_time));
     facts.add("submit", table.submit.as_deref().map(list));
     facts.0.join(", ")
 }
@@ -135,6 +140,7 @@ impl Display for Policy {
         facts.add("order", Some(self.order_name(None)));
         facts.add("fair_by", Some(FairBy(self.fair_by())));
         facts.add("size_based", self.file.size_based);
+        facts.add("half_life", self.file.half_life.as_ref().map(|time| &time.0));
         facts.add("placement", Some(self.placement().0));
         facts.add("max_drivers", self.file.max_drivers.as_ref().map(|bound| &bound.0));
 
@@ -162,6 +168,7 @@ impl Display for Policy {
         for (user, table) in &self.file.users {
             let mut facts = Facts::default();
             facts.add("max_running", table.max_running);
+            facts.add("max", table.max.as_ref().map(|size| &size.0));
             facts.add("max_reserved", table.max_reserved.as_ref().map(|bound| &bound.0));
             if !facts.0.is_empty() {
                 writeln!(f, "User {}: {}", user.0, facts.0.join(", "))?;

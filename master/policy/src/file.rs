@@ -1,6 +1,7 @@
 //! The policy file's TOML. It is also what the master stores, so a key is never removed or given another meaning.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,7 @@ pub(super) struct PolicyFile {
     pub(super) hold_after: Option<Text<Timeout>>,
     pub(super) preempt_grace: Option<Text<HumanDuration>>,
     pub(super) max_drivers: Option<Text<Bound>>,
+    pub(super) half_life: Option<Text<Timeout>>,
     pub(super) pool_rules: Option<Vec<PoolRule>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) pools: BTreeMap<Text<PoolKey>, PoolTable>,
@@ -63,6 +65,8 @@ pub(super) struct PoolTable {
     pub(super) fair_preempt_after: Option<Text<Timeout>>,
     pub(super) fair_preempt_below: Option<UpTo<1>>,
     pub(super) preemptible: Option<bool>,
+    pub(super) half_life: Option<Text<Timeout>>,
+    pub(super) max_time: Option<Text<Timeout>>,
     pub(super) submit: Option<Vec<Text<Who>>>,
 }
 
@@ -71,6 +75,7 @@ pub(super) struct PoolTable {
 #[serde(deny_unknown_fields)]
 pub(super) struct UserTable {
     pub(super) max_running: Option<u64>,
+    pub(super) max: Option<Text<Size>>,
     pub(super) max_reserved: Option<Text<Bound>>,
 }
 
@@ -115,6 +120,11 @@ impl PolicyFile {
             file.preempt_grace.as_ref().is_none_or(|Text(grace)| grace.0 <= limits::LONGEST_GRACE),
             "preempt_grace can be at most {}",
             humantime::format_duration(limits::LONGEST_GRACE)
+        );
+        let of_pools = file.pools.values().flat_map(|table| [&table.half_life, &table.max_time]);
+        ensure!(
+            of_pools.chain([&file.half_life]).flatten().all(|time| time.0.0 != Some(Duration::ZERO)),
+            "half_life and max_time cannot be 0; for none, write never"
         );
         Ok(file)
     }

@@ -176,10 +176,13 @@ impl Rules for Policy {
     }
 
     fn pool(&self, path: Option<&PoolPath>) -> PoolPolicy {
-        let (_, make_order) = self.modules.find_order(self.order_name(path)).expect("the names were checked");
+        let (name, make_order) =
+            self.modules.find_order(self.order_name(path)).expect("the names were checked");
         let order = make_order(self.fair_by(), self.file.size_based.unwrap_or(false));
-        let default = PoolPolicy { order, ..PoolPolicy::default() };
-        let Some(pool) = path else { return default };
+        let default = PoolPolicy { order, order_name: name.into(), ..PoolPolicy::default() };
+        let Some(pool) = path else {
+            return PoolPolicy { half_life: self.file.half_life.as_ref().and_then(duration), ..default };
+        };
 
         let bound = |size: &Text<Size>| size.0.resolve(&self.slot());
         let percent = self.own(pool, |table| table.user_limit_percent).map(|percent| percent.0);
@@ -199,11 +202,17 @@ impl Rules for Policy {
                 .and_then(duration),
             fair_preempt_below: threshold.unwrap_or(default.fair_preempt_below),
             preemptible: self.inherited(pool, |table| table.preemptible).unwrap_or(default.preemptible),
-            order: default.order,
+            half_life: self.own(pool, |table| table.half_life.as_ref()).and_then(duration),
+            max_time: self.inherited(pool, |table| table.max_time.as_ref()).and_then(duration),
+            ..default
         }
     }
 
     fn max_running(&self, user: &User) -> Option<u64> {
         self.of_user(user, |table| table.max_running)
+    }
+
+    fn user_maximum(&self, user: &User) -> Option<Bound> {
+        self.of_user(user, |table| table.max.as_ref()).map(|size| size.0.resolve(&self.slot()))
     }
 }

@@ -142,6 +142,8 @@ pub struct HeldTask {
     pub eviction: Option<Box<Reason>>,
     #[since(2, optional)]
     pub command: Option<CommandLine>,
+    #[since(2, optional)]
+    pub max_time: Option<Duration>,
 }
 
 /// What a process and its children use. What the agent cannot measure is absent.

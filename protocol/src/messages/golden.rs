@@ -197,10 +197,10 @@ impl Samples {
             Waiting::AtMaximum { pool: of("p"), kind: Kind::Mem, held: of("1"), needed: of("3"), maximum: of("2") },
             Waiting::AtUserLimit { pool: of("p"), kind: Kind::Mem, held: of("2"), limit: of("1") },
             Waiting::PoolJobLimit(of("p"), 1), Waiting::UserJobLimit(of("u"), 1),
-            Waiting::GangIncomplete { placed: 1, members: 2 }, Waiting::GangTooLarge { placed: 1, members: 2 },
-            Waiting::Gathering { agent: of("n"), held: cpus(1), shape: resources() }, Waiting::Preempting(1),
+            Waiting::GangIncomplete { placed: 1, members: 2, standing: None }, Waiting::GangTooLarge { placed: 1, members: 2 },
+            Waiting::Gathering { agent: of("n"), held: cpus(1), shape: resources(), standing: None }, Waiting::Preempting(1),
             Waiting::NothingToPreempt { pool: of("p"), standing: Box::new(Standing::new(of("p"), (cpus(1), cpus(2)), (cpus(3), cpus(4)))) },
-            Waiting::HeldForAnother { agent: of("n"), framework: of("f"), held: cpus(1) }, Waiting::Recovering,
+            Waiting::HeldForAnother { agent: of("n"), framework: of("f"), held: cpus(1), lends_for: None }, Waiting::Recovering,
             Waiting::Draining(of("n")), Waiting::Reserved(of("n")), Waiting::VolumeInUse(VOLUME), Waiting::VolumeMissing(VOLUME),
             Waiting::DriverLimit { pool: Some(of("p")), kind: Kind::Mem, held: of("1"), limit: of("2") },
             Waiting::DriverBehind(TASK.framework), Waiting::DriverCrashed(WHILE), Waiting::DriverInTheWay(of("n")),
@@ -253,7 +253,7 @@ impl Samples {
             sandboxes: "/s".into(), reserved: [(of("p"), of("cpus:0.1"))].into(),
         };
         self.variants("ToMaster", vec![
-            ToMaster::Holds(HeldTask {
+            ToMaster::Holds(HeldTask { max_time: None,
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, epoch: EPOCH, note: DATA, unreserved: Some(cpus(1).into()),
                 eviction: Some(Reason::Drained.into()), command: past::command(),

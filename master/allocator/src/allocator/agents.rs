@@ -176,6 +176,7 @@ impl Allocator {
 
     /// Offers the agent, and has all who wait look at it as at a new one.
     fn list(&mut self, agent: AgentId) {
+        self.preemptions.note_change();
         self.agents_version += 1;
         self.changes += 1;
         self.arrivals.remove(&self.ledger.set_arrival(agent, self.agents_version));
@@ -190,6 +191,7 @@ impl Allocator {
 
     /// Takes the agent out of the indexes, so that it is not offered.
     fn unlist(&mut self, agent: AgentId) {
+        self.preemptions.note_change();
         self.agents_version += 1;
         self.changes += 1;
         self.index.remove(agent);

@@ -46,6 +46,7 @@ impl Allocator {
     /// Adds a framework, which wants nothing yet. One that is known gets another pool or priority, and takes along what
     /// it holds.
     pub fn set_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
+        self.preemptions.note_change();
         match self.frameworks.get(&id) {
             None => {
                 self.ledger.set_pool(id, Some(spec.pool.clone()));
@@ -106,6 +107,7 @@ impl Allocator {
 
     /// Removes a framework. What its tasks use counts against its pool until each is released.
     pub fn remove_framework(&mut self, id: FrameworkId) {
+        self.preemptions.note_change();
         self.reset_framework(id);
         if let Some(framework) = self.frameworks.get_mut(&id).filter(|framework| !framework.removed) {
             framework.removed = true;
@@ -140,16 +142,32 @@ impl Allocator {
         let old = framework.demand_mut(demand_id).filter(|old| old.gang.is_none());
         if let Some(old) = old.filter(|old| *self.shapes.requirements(old.shape) == requirements) {
             // Stating it again, or with other preferences, costs it neither its wait nor the capacity held for it.
-            old.preferred = demand.preferred;
+            (old.preferred, old.max_time) = (demand.preferred, demand.max_time);
             self.filters.lift_brief(id);
             self.set_level(id, Level { demand: demand_id, tasks: demand.tasks }, now);
             return Ok(());
         }
         self.remove_demands(id, |key| key.is_none_or(|other| other == demand_id));
+        self.preemptions.note_change();
         let offered = self.ledger.tasks_offered(id, Some(demand_id));
-        let declared =
-            DeclaredDemand::new(self.shapes.intern(requirements), demand.tasks, demand.preferred, now);
+        let declared = DeclaredDemand::new(self.shapes.intern(requirements), demand, now);
         self.add_demands(id, [(Some(demand_id), DeclaredDemand { offered, ..declared })]);
+        Ok(())
+    }
+
+    /// Like [`Allocator::declare`], for a framework's driver. Its pool's minimum entitles it to whatever it needs, and no
+    /// time limit applies to it.
+    pub fn declare_driver(
+        &mut self,
+        id: FrameworkId,
+        demand_id: DemandId,
+        demand: Demand,
+        now: Time,
+    ) -> Result<(), Invalid> {
+        self.declare(id, demand_id, demand, now)?;
+        if let Some(declared) = self.demand_mut(id, demand_id) {
+            declared.is_driver = true;
+        }
         Ok(())
     }
 
@@ -189,7 +207,10 @@ impl Allocator {
         let scope = self.ledger.scope(&framework.spec.pool);
         self.remove_demands(id, |_| true);
         let shape = self.shapes.intern(Requirements { scope, ..Requirements::default() });
-        self.add_demands(id, [(None, DeclaredDemand::new(shape, u64::MAX, Vec::new(), now))]);
+        self.add_demands(
+            id,
+            [(None, DeclaredDemand::new(shape, Demand::new(u64::MAX, Default::default()), now))],
+        );
     }
 
     /// Changes how many tasks a demand is for. A gang's stay as they are.

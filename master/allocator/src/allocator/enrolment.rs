@@ -9,7 +9,7 @@ use super::Allocator;
 use crate::amounts::{add_tasks, least};
 use crate::framework::{Enrolled, Framework};
 use crate::shapes::Requirements;
-use crate::tree::{NodeId, SubtreeDemand};
+use crate::tree::{Limiter, NodeId, SubtreeDemand};
 
 impl Allocator {
     /// Follows a change in what the framework wants or may have.
@@ -44,13 +44,13 @@ impl Allocator {
     /// Takes a framework out of the order, and notes what is to wake it.
     pub(super) fn park(&mut self, id: FrameworkId) {
         let framework = &self.frameworks[&id];
-        let (mut shapes, mut groups) = (Enrolled::new(), Vec::new());
+        let (mut shapes, mut limiters) = (Enrolled::new(), Vec::new());
         let mut is_feasible = false;
         let node = framework.node;
         for (demand, declared) in framework.units() {
             let Some(demand) = demand else {
                 // Limits cut an open framework's offers down, so any that eases may make one worth while.
-                groups.extend(self.tree.bounding_groups(node));
+                limiters.extend(self.tree.limiters(node));
                 shapes = smallvec::smallvec![declared.shape];
                 is_feasible = true;
                 continue;
@@ -59,14 +59,14 @@ impl Allocator {
             let could_fit = self.could_ever_fit(&unit);
             is_feasible |= could_fit;
             match self.tree.limit_in_the_way(node, &unit.total) {
-                Some(limit) if could_fit => groups.push(limit.group),
+                Some(limit) if could_fit => limiters.push(limit.by),
                 // Its user stops counting as active, which eases a limit; that must not wake it again.
                 Some(_) => _ = self.unschedulable.insert(id),
                 None => shapes.extend(unit.members.iter().map(|member| member.shape)),
             }
         }
-        for group in groups {
-            self.limited.entry(group).or_default().insert(id);
+        for limiter in limiters {
+            self.limited.entry(limiter).or_default().insert(id);
         }
         self.list_under(id, shapes, true);
         self.tree.set_demand(node, None);
@@ -100,7 +100,7 @@ impl Allocator {
 
     /// The least that any waiting task of the framework needs; nothing where no limit could make use of that.
     fn least_need(&self, framework: &Framework) -> Quantities {
-        if self.tree.bounding_groups(framework.node).next().is_none() {
+        if self.tree.limiters(framework.node).next().is_none() {
             return Quantities::default();
         }
         let tasks =
@@ -132,11 +132,15 @@ impl Allocator {
         }
     }
 
-    /// Wakes the frameworks that are held back by the lowest `levels` groups above a framework.
+    /// Wakes the frameworks that are held back by the lowest `levels` of the groups above a framework and its user.
     pub(super) fn wake_limited(&mut self, framework: NodeId, levels: usize) {
         if !self.limited.is_empty() {
-            let groups = self.tree.path(framework).skip(1).take(levels);
-            let woken: Vec<_> = groups.filter_map(|group| self.limited.remove(&group)).flatten().collect();
+            let groups = self.tree.path(framework).skip(1).map(Limiter::Group);
+            let limiters = groups
+                .chain(std::iter::once_with(|| Limiter::User(self.tree.user_of(framework).clone())))
+                .take(levels);
+            let woken: Vec<_> =
+                limiters.filter_map(|limiter| self.limited.remove(&limiter)).flatten().collect();
             self.wake_all(woken);
         }
     }

@@ -1,7 +1,7 @@
 //! Why a framework waits.
 
 use tender_protocol::{
-    AgentId, DemandId, FrameworkId, Name, Quantities, Resources, Standing, Time, User, Version, Waiting,
+    AgentId, DemandId, FrameworkId, Name, PoolPath, Quantities, Resources, Time, User, Version, Waiting,
 };
 
 use super::Query;
@@ -68,7 +68,7 @@ impl Query<'_> {
     }
 
     /// What a demand that some agent could hold is waiting for, if that is more than capacity.
-    fn obstacle(&self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
+    fn obstacle(&mut self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
         let claims = self.preemptions.claims.iter().filter(|claim| claim.framework == id);
         let claimed = claims.map(|claim| tasks_in(&claim.places)).sum();
         if claimed > 0 {
@@ -93,11 +93,36 @@ impl Query<'_> {
             if capacity < members {
                 return Some(Waiting::GangTooLarge { placed: capacity, members });
             }
-            return Some(Waiting::GangIncomplete { placed: framework.gangs[&demand].placed, members });
+        } else if hold.is_none_or(|hold| hold.capacity.places.is_empty()) {
+            return None;
+        }
+        self.progress(id, demand, now)
+    }
+
+    /// How far a gang, or a task that has a hold, has come.
+    fn progress(&mut self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
+        let mut standing = self.standing(id, Some(demand), now);
+        let hold = self.holds.get(id, demand);
+        if let Some(start) = hold.and_then(|hold| self.expected_start(id, &hold.capacity.places, now)) {
+            standing.starts_in = Some(start.since(now));
+        }
+        if let Some(pool) = self.pool_without_victims(id, now) {
+            return Some(Waiting::NothingToPreempt { pool, standing });
+        }
+        if let Some(gang) = self.frameworks[&id].gangs.get(&demand) {
+            let members = self.unit(id, demand).size();
+            return Some(Waiting::GangIncomplete { placed: gang.placed, members, standing: Some(standing) });
         }
         let (hold, place) = hold.and_then(|hold| Some((hold, hold.capacity.places.first()?)))?;
-        let agent = self.ledger.account(place.agent)?.spec.name.clone();
-        Some(Waiting::Gathering { agent, held: hold.gathered.clone(), shape: place.resources.clone() })
+        let (agent, shape) = (self.ledger.account(place.agent)?.spec.name.clone(), place.resources.clone());
+        Some(Waiting::Gathering { agent, held: hold.gathered.clone(), shape, standing: Some(standing) })
+    }
+
+    /// The pool above the framework that has been starved for its timeout, and has found nothing to take.
+    fn pool_without_victims(&self, id: FrameworkId, now: Time) -> Option<PoolPath> {
+        let mut pools =
+            self.tree.pools_above(self.frameworks[&id].node).map(|pool| self.tree.pool_path(pool));
+        pools.find(|pool| self.preemptions.has_no_victims(pool, now)).cloned()
     }
 
     fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
@@ -108,7 +133,6 @@ impl Query<'_> {
 
     /// Why a demand that nothing else holds back has found no capacity.
     fn lack_of_capacity(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
-        self.0.refresh_shares_for_reader(now);
         let framework = &self.frameworks[&id];
         let shape = framework.demands[&demand].shape;
         let (requirements, user) = (self.shapes.requirements(shape), &framework.spec.user);
@@ -122,18 +146,15 @@ impl Query<'_> {
         if let Some(agent) = self.too_old_but_free(requirements, user) {
             return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: requirements.version };
         }
-        let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
-        let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
-        let standing =
-            Box::new(Standing::new(framework.spec.pool.clone(), numbers(pool), numbers(framework.node)));
-        let mut pools = self.tree.pools_above(framework.node).map(|pool| self.tree.pool_path(pool));
-        if let Some(pool) = pools.find(|pool| self.preemptions.has_no_victims(pool, now)) {
-            return Waiting::NothingToPreempt { pool: pool.clone(), standing };
-        }
-        if let Some(held) = self.held_for_another(id, requirements) {
+        if let Some(held) = self.held_for_another(id, requirements, now) {
             return held;
         }
-        Waiting::Busy { shape: requirements.task.clone().unwrap_or_default(), standing }
+        let shape = requirements.task.clone().unwrap_or_default();
+        let standing = self.standing(id, demand, now);
+        match self.pool_without_victims(id, now) {
+            Some(pool) => Waiting::NothingToPreempt { pool, standing },
+            None => Waiting::Busy { shape, standing },
+        }
     }
 
     /// Why capacity that is free is of no use to a task that has found none.
@@ -163,8 +184,14 @@ impl Query<'_> {
         Some(&self.ledger.account(agent)?.spec.name)
     }
 
-    fn held_for_another(&self, id: FrameworkId, requirements: &Requirements) -> Option<Waiting> {
-        self.held_capacity().filter(|held| held.is_active && held.framework != id).find_map(|held| {
+    fn held_for_another(&self, id: FrameworkId, requirements: &Requirements, now: Time) -> Option<Waiting> {
+        // What has been cleared by preemption is not lent.
+        let all = self
+            .holds
+            .held_capacity()
+            .map(|held| (held, true))
+            .chain(self.preemptions.claims.iter().map(|held| (held, false)));
+        all.filter(|(held, _)| held.is_active && held.framework != id).find_map(|(held, is_lent)| {
             let mut accounts =
                 held.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
             let (_, account) = accounts.find(|(place, account)| {
@@ -172,7 +199,15 @@ impl Query<'_> {
                 requirements.fits_when_idle(account) && requirements.is_within(&without_hold)
             })?;
             let framework = self.frameworks[&held.framework].spec.name.clone();
-            Some(Waiting::HeldForAnother { agent: account.spec.name.clone(), framework, held: held.got() })
+            let lends_for = is_lent
+                .then(|| self.window(held.framework, &held.places, now))
+                .filter(|window| !window.is_zero());
+            Some(Waiting::HeldForAnother {
+                agent: account.spec.name.clone(),
+                framework,
+                held: held.got(),
+                lends_for,
+            })
         })
     }
 

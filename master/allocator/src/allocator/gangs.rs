@@ -50,7 +50,7 @@ impl Allocator {
             let requirements = Requirements::of(&demand, scope.clone());
             let shape =
                 self.shapes.intern(Requirements { version: requirements.version.max(least), ..requirements });
-            let declared = DeclaredDemand::new(shape, demand.tasks, demand.preferred, now);
+            let declared = DeclaredDemand::new(shape, demand, now);
             members.push((Some(demand_id), DeclaredDemand { gang: Some(first), ..declared }));
         }
         let state = GangState { demands, timeout: gang.timeout, ..GangState::default() };
@@ -78,6 +78,12 @@ impl Allocator {
             let resolved = self.tree.max(pool).iter().filter(|_| counts_percent).cloned();
             let [needed, maximum] = exceeded(&mut absolute.chain(resolved))?;
             Some(GangFailure::OverMaximum { pool: self.tree.pool_path(pool).clone(), needed, maximum })
+        });
+        let over_maximum = over_maximum.or_else(|| {
+            let bound = self.policy.rules.user_maximum(self.tree.user_of(node))?;
+            let resolved = self.tree.user_maximum(node).iter().filter(|_| counts_percent).cloned();
+            let [needed, maximum] = exceeded(&mut bound.absolute().chain(resolved))?;
+            Some(GangFailure::OverUserMaximum { pool: self.tree.pool_path(node).clone(), needed, maximum })
         });
         over_maximum.or_else(|| {
             let pool = self.tree.pools_above(node).next().filter(|_| counts_percent)?;

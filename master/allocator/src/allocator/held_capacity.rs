@@ -67,6 +67,10 @@ impl HeldCapacity {
         !self.places.is_empty() && self.places.iter().all(Place::is_complete)
     }
 
+    pub(super) fn has_gathered(&self) -> bool {
+        self.places.iter().any(|place| !place.got.is_empty())
+    }
+
     /// What the places will hold once they are complete.
     pub(super) fn total(&self) -> Quantities {
         sum(self.places.iter().map(|place| place.resources.quantities()))
@@ -121,6 +125,12 @@ impl Allocator {
         }
     }
 
+    /// Frees what a place has gathered. It stays promised.
+    pub(super) fn scatter(&mut self, id: FrameworkId, place: &mut Place) {
+        self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
+        self.reindex(place.agent);
+    }
+
     /// Adds to an active place what has come free.
     pub(super) fn gather(&mut self, id: FrameworkId, place: &mut Place) {
         self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
@@ -135,8 +145,7 @@ impl Allocator {
             self.tree.update_reserved(self.frameworks[&held.framework].node, |sum| *sum -= &held.reserved);
             for place in &mut held.places {
                 *self.ledger.promised_mut(place.agent) -= place.resources.quantities();
-                self.ledger.put_back(held.framework, place.agent, &std::mem::take(&mut place.got));
-                self.reindex(place.agent);
+                self.scatter(held.framework, place);
             }
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, exponential_backoff};
 
 use super::Allocator;
-use super::held_capacity::{HeldCapacity, Place, tasks_in};
+use super::held_capacity::{HeldCapacity, Place};
 use super::pass::Pass;
 use super::units::{DemandUnit, Strategy};
 use crate::amounts::{coverage, sum};
@@ -54,6 +54,8 @@ pub(super) struct Hold {
     pub(super) capacity: HeldCapacity,
     /// What the hold had gathered at its last turn.
     pub(super) gathered: Quantities,
+    /// The most that the hold had gathered when it lent something. To get that back is no gain.
+    before_lending: Quantities,
     gained_at: Time,
     /// Whether the hold was active when it was lifted for the present turn.
     was_active: bool,
@@ -66,7 +68,19 @@ impl Hold {
     fn new(unit: &DemandUnit<'_>, now: Time) -> Self {
         let capacity = HeldCapacity::new(unit, Vec::new(), unit.total.clone());
         let gathered = Quantities::default();
-        Hold { capacity, gathered, gained_at: now, was_active: false, avoided: BTreeSet::new() }
+        Hold {
+            capacity,
+            gathered,
+            before_lending: Quantities::default(),
+            gained_at: now,
+            was_active: false,
+            avoided: BTreeSet::new(),
+        }
+    }
+
+    /// Whether to have this much would be more than the hold has had.
+    fn would_gain(&self, amounts: &Quantities) -> bool {
+        !(self.gathered.contains(amounts) || self.before_lending.contains(amounts))
     }
 }
 
@@ -146,6 +160,25 @@ impl Allocator {
         Some(hold)
     }
 
+    /// Frees what a hold has gathered for a borrower to pick from, until [`Allocator::close_hold`].
+    pub(super) fn open_hold(&mut self, unit: (FrameworkId, DemandId)) {
+        let Some(mut hold) = self.holds.each.remove(&unit) else { return };
+        hold.before_lending.raise_to(&hold.gathered);
+        for place in &mut hold.capacity.places {
+            self.scatter(unit.0, place);
+        }
+        self.holds.each.insert(unit, hold);
+    }
+
+    /// Has a hold gather what a borrower has left.
+    pub(super) fn close_hold(&mut self, unit: (FrameworkId, DemandId)) {
+        let Some(mut hold) = self.holds.each.remove(&unit) else { return };
+        for place in &mut hold.capacity.places {
+            self.gather(unit.0, place);
+        }
+        self.holds.each.insert(unit, hold);
+    }
+
     /// Gathers for a unit that has found no capacity. Says whether its hold was complete, and has been offered.
     pub(super) fn hold_capacity(
         &mut self,
@@ -179,7 +212,7 @@ impl Allocator {
             return true;
         }
         let gathered = if hold.capacity.places.is_empty() { headroom } else { hold.capacity.got() };
-        if !hold.gathered.contains(&gathered) {
+        if hold.would_gain(&gathered) {
             hold.gained_at = now;
         }
         hold.gathered = gathered;
@@ -254,27 +287,41 @@ impl Allocator {
         };
         let is_stalled = has_places
             && now >= hold.gained_at + self.stalls(id, demand).timeout()
-            && hold.gathered.contains(&self.within_reach(id, &hold.capacity.places));
+            && !hold.would_gain(&self.within_reach(id, &hold.capacity.places));
         if is_stalled {
             self.move_hold(hold, now);
         } else if may_plan {
             let unit = self.unit(id, demand);
-            let mut places = self.whole_plan(&unit, &hold.avoided);
+            let mut places = self.whole_plan(&unit, &hold.avoided, now);
             if places.is_none() && !hold.avoided.is_empty() {
-                places = self.whole_plan(&unit, &BTreeSet::new());
+                places = self.whole_plan(&unit, &BTreeSet::new(), now);
             }
-            let score = |places: &[Place]| coverage(&self.within_reach(id, places), &unit.total);
-            if let Some(places) = places.filter(|new| score(new) > score(&hold.capacity.places)) {
+            if let Some(places) = places.filter(|new| self.is_better_plan(&unit, new, hold, now)) {
                 hold.capacity.places = places;
             }
         }
         if is_stalled || may_plan {
             self.holds.steps_taken += agents;
         }
-        !self.within_reach(id, &hold.capacity.places).is_empty()
+        // Where tasks are sure to end, their room must not go to others that might never.
+        let has_ends = |agent| self.ledger.account(agent).is_some_and(|account| !account.ends.is_empty());
+        !self.within_reach(id, &hold.capacity.places).is_empty() || hold.capacity.agents().any(has_ends)
     }
 
-    /// Moves a stalled hold to other agents, or has it rest if there are none.
+    /// Whether the unit would start sooner in these places, or if that is not known, would have more of them at once.
+    fn is_better_plan(&self, unit: &DemandUnit<'_>, new: &[Place], hold: &Hold, now: Time) -> bool {
+        let (id, old) = (unit.framework, &hold.capacity.places);
+        let score = |places: &[Place]| coverage(&self.within_reach(id, places), &unit.total);
+        match (self.expected_start(id, new, now), self.expected_start(id, old, now)) {
+            (Some(new), Some(old)) => new < old,
+            (Some(_), None) if old.is_empty() => true,
+            // What the hold has lent is still its own.
+            (None, Some(_)) if !hold.before_lending.is_empty() => false,
+            _ => score(new) > score(old),
+        }
+    }
+
+    /// Moves a stalled hold to other agents. If there are none it waits where its start is known, and otherwise rests.
     fn move_hold(&mut self, hold: &mut Hold, now: Time) {
         let (id, demand) = (hold.capacity.framework, hold.capacity.demand);
         let is_short =
@@ -283,7 +330,19 @@ impl Allocator {
         hold.gained_at = now;
         let mut stalls = *self.stalls(id, demand);
         stalls.count += 1;
-        if let Some(places) = self.whole_plan(&self.unit(id, demand), &hold.avoided) {
+        let unit = self.unit(id, demand);
+        let earliest = self.plan_whole(&unit, Strategy::Earliest(now), |_| true);
+        let known = earliest.and_then(|places| Some((self.expected_start(id, &places, now)?, places)));
+        // Tasks without a time limit may well end first, unless the known start is near.
+        let is_worth_a_try = |places: &Vec<Place>| {
+            known.as_ref().is_none_or(|(start, _)| {
+                *start > now + stalls.timeout() && self.expected_start(id, places, now).is_none()
+            })
+        };
+        if let Some(places) = self.whole_plan(&unit, &hold.avoided, now).filter(is_worth_a_try) {
+            hold.capacity.places = places;
+            hold.before_lending = Quantities::default();
+        } else if let Some((_, places)) = known {
             hold.capacity.places = places;
         } else if stalls.count >= STALLS_BEFORE_RESTING {
             stalls.rests_until = now + stalls.timeout().saturating_mul(2);
@@ -300,11 +359,19 @@ impl Allocator {
     }
 
     /// Places for all of the unit, on agents that are not `avoided`.
-    fn whole_plan(&self, unit: &DemandUnit<'_>, avoided: &BTreeSet<AgentId>) -> Option<Vec<Place>> {
-        let strategies =
-            if unit.is_gang { &[Strategy::Soonest, Strategy::Tightest][..] } else { &[Strategy::Soonest] };
-        let mut plans =
-            strategies.iter().map(|&strategy| self.plan(unit, strategy, |agent| !avoided.contains(&agent)));
-        plans.find(|places| tasks_in(places) == unit.size())
+    fn whole_plan(
+        &self,
+        unit: &DemandUnit<'_>,
+        avoided: &BTreeSet<AgentId>,
+        now: Time,
+    ) -> Option<Vec<Place>> {
+        let plan = |strategy| self.plan_whole(unit, strategy, |agent| !avoided.contains(&agent));
+        let likeliest =
+            plan(Strategy::Soonest).or_else(|| unit.is_gang.then(|| plan(Strategy::Tightest))?)?;
+        let start = |places: &[Place]| self.expected_start(unit.framework, places, now);
+        let Some(known) = start(&likeliest) else { return Some(likeliest) };
+        plan(Strategy::Earliest(now))
+            .filter(|places| start(places).is_some_and(|start| start < known))
+            .or(Some(likeliest))
     }
 }

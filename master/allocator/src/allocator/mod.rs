@@ -3,12 +3,15 @@
 //! - Changes come in through `agents`, `demand`, `gangs` and `answers`.
 //! - `pass` makes offers to the frameworks that `admission` and `enrolment` have put in the order.
 //! - `holds` and `preemption` set capacity aside for those who cannot be served, and `surplus` asks for it back.
-//! - `query`, `explain`, `pools` and `forecast` answer questions.
+//!   `backfill` lends what is held.
+//! - `query`, `explain`, `contention`, `pools` and `forecast` answer questions.
 
 mod admission;
 mod agents;
 mod answers;
 mod audit;
+mod backfill;
+mod contention;
 mod demand;
 mod enrolment;
 mod explain;
@@ -20,6 +23,7 @@ mod pass;
 mod pools;
 mod preemption;
 mod query;
+mod relocation;
 mod surplus;
 mod units;
 
@@ -39,8 +43,9 @@ use crate::ledger::{Ledger, Offer, Shortfall};
 use crate::pace::ScanThrottle;
 use crate::policy::Policy;
 use crate::shapes::Shapes;
-use crate::tree::{NodeId, Tree};
+use crate::tree::{Limiter, PastUse, Tree};
 use admission::Admission;
+use backfill::Backfill;
 use holds::Holds;
 use pools::KnownShares;
 use preemption::Preemptions;
@@ -73,8 +78,8 @@ pub struct Allocator {
     filters: Filters,
     /// The frameworks that take offers and have declared more than they were offered.
     unsatisfied: BTreeSet<FrameworkId>,
-    /// The frameworks that a limit holds back, by the group in which a change could lift it.
-    limited: BTreeMap<NodeId, BTreeSet<FrameworkId>>,
+    /// The frameworks that a limit holds back, by where a change could lift it.
+    limited: BTreeMap<Limiter, BTreeSet<FrameworkId>>,
     /// The frameworks at a limit that could not be served without it either, until agents or the policy change.
     unschedulable: BTreeSet<FrameworkId>,
     back_offs: BTreeSet<(Time, FrameworkId)>,
@@ -108,6 +113,7 @@ pub struct Allocator {
     changes: u64,
     known_shares: KnownShares,
     holds: Holds,
+    backfill: Backfill,
     preemptions: Preemptions,
     reviews: Reviews,
 }
@@ -162,6 +168,7 @@ impl Allocator {
             changes: 1,
             known_shares: KnownShares::default(),
             holds: Holds::default(),
+            backfill: Backfill::default(),
             preemptions: Preemptions::default(),
             reviews: Reviews::default(),
         }
@@ -187,6 +194,7 @@ impl Allocator {
         self.drop_held(|_| true);
         self.tree.set_rules(policy.rules.clone());
         self.policy = policy;
+        self.preemptions.note_change();
         self.admission.is_stale = true;
         self.known_shares = KnownShares::default();
         self.changes += 1;
@@ -203,6 +211,11 @@ impl Allocator {
             self.changes += 1;
             self.wake_all_limited();
         }
+    }
+
+    /// Takes up the past use that an earlier leader has measured.
+    pub fn resume_past_use(&mut self, past: &PastUse) {
+        self.tree.resume_past_use(past);
     }
 
     /// A counter that rises with every change in holdings, demand, agents or policy.
@@ -270,7 +283,7 @@ impl Allocator {
             self.update_exempt(framework, agent, |sum| *sum -= part);
         }
         if !resources.is_empty() {
-            self.ledger.refund(framework, agent, resources);
+            self.ledger.refund(task, agent, resources);
             self.subtract_held(framework, resources.quantities());
             self.reindex(agent);
             self.grown.insert(agent);
@@ -296,6 +309,7 @@ impl Allocator {
             self.gang_deadlines.first().map(|&(at, ..)| at),
             self.holds.deadline(self.changes),
             // These wait for a pass to come to its end.
+            self.backfill_deadline().filter(|_| self.resumes.is_none()),
             self.preemption_deadline().filter(|_| self.resumes.is_none()),
             self.review_deadline().filter(|_| self.resumes.is_none()),
         ];

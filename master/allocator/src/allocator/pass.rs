@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Resources, Time, limits};
@@ -23,15 +24,18 @@ pub(super) struct Pass {
     pub(super) now: Time,
     /// The offers so far, to which further tasks are added.
     offers: foldhash::HashMap<Pairing, OfferId>,
+    /// While held capacity is being lent, for how long at most.
+    pub(super) lent_for: Option<Duration>,
 }
 
 impl Allocator {
     /// Offers what is free to those who want it. The offers for one gang come in a row.
     pub(crate) fn allocate(&mut self, now: Time) -> Vec<Offer> {
         let first = self.next_offer;
-        let mut pass = Pass { now, offers: foldhash::HashMap::default() };
+        let mut pass = Pass { now, offers: foldhash::HashMap::default(), lent_for: None };
 
         self.follow_total();
+        self.changes += u64::from(self.tree.follow_past(now));
         self.admit_queued();
         self.follow_shares(now);
         self.review_holds(now);
@@ -49,7 +53,7 @@ impl Allocator {
                         break;
                     }
                 }
-                None if self.start_new_rounds() => {}
+                None if self.start_new_rounds() || self.backfill(&mut pass) => {}
                 None => {
                     self.scan_throttle.end_pass(now);
                     self.resumes = None;
@@ -57,6 +61,7 @@ impl Allocator {
                 }
             }
         }
+        self.tree.read_meters(now);
         let ids = (first.number..self.next_offer.number).map(|number| OfferId { number, ..first });
         ids.filter_map(|id| self.ledger.offer(id).cloned()).collect()
     }
@@ -166,7 +171,12 @@ impl Allocator {
     }
 
     /// Offers one unit of a demand out of what is free, and says whether it could.
-    fn grant_free_capacity(&mut self, id: FrameworkId, demand: Option<DemandId>, pass: &mut Pass) -> bool {
+    pub(super) fn grant_free_capacity(
+        &mut self,
+        id: FrameworkId,
+        demand: Option<DemandId>,
+        pass: &mut Pass,
+    ) -> bool {
         let framework = &self.frameworks[&id];
         let declared = &framework.demands[&demand];
         if let Some(gang) = declared.gang {
@@ -188,6 +198,9 @@ impl Allocator {
         let (id, demand, agent) = pairing;
         let offer = *pass.offers.entry(pairing).or_insert_with(|| self.open_offer(pairing, pass.now));
         self.ledger.extend_offer(offer, request);
+        if let Some(max_time) = pass.lent_for {
+            self.ledger.mark_lent(offer, max_time);
+        }
         self.reindex(agent);
         self.changes += 1;
 
@@ -218,7 +231,16 @@ impl Allocator {
         let expires = now + self.offer_timeout;
         let resources = Resources::default();
         let waited = now.since(self.frameworks[&framework].demands[&demand].since);
-        self.ledger.open_offer(Offer { id, framework, agent, resources, cut, expires, waited });
+        self.ledger.open_offer(Offer {
+            id,
+            framework,
+            agent,
+            resources,
+            cut,
+            expires,
+            waited,
+            max_time: None,
+        });
         id
     }
 

@@ -7,10 +7,10 @@ use tender_protocol::{Amount, FrameworkId, Kind, PoolPath, Quantities, Time, Wai
 
 use super::{Allocator, Query};
 use crate::FrameworkSpec;
-use crate::amounts::largest_fraction;
+use crate::amounts::{largest_fraction, scale};
 use crate::framework::Framework;
 use crate::pace::Pace;
-use crate::tree::Shares;
+use crate::tree::{LineUp, PastUse, Shares};
 
 /// How a pool stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct PoolReport {
 #[derive(Default)]
 pub(super) struct KnownShares {
     pub(super) shares: Shares,
+    /// All who waited when the shares were worked out, if a reader has asked since.
+    pub(super) line_up: Option<LineUp>,
     pace: Pace,
 }
 
@@ -74,6 +76,16 @@ impl Query<'_> {
         let pools =
             self.frameworks.get(&id).into_iter().flat_map(|framework| self.tree.pools_above(framework.node));
         pools.map(|pool| (self.tree.pool_path(pool), self.tree.max(pool)))
+    }
+
+    /// The maximum of the framework's user, as amounts.
+    pub fn user_maximum(&self, id: FrameworkId) -> &[(Kind, Amount)] {
+        self.frameworks.get(&id).map_or(&[], |framework| self.tree.user_maximum(framework.node))
+    }
+
+    /// What pools and users have held lately, where a `half_life` ranks by that.
+    pub fn past_use(&self, now: Time) -> PastUse {
+        self.tree.past_use(now)
     }
 
     /// Whether the pool is declared or in use.
@@ -128,7 +140,14 @@ impl Allocator {
     }
 
     pub(super) fn shares(&self, now: Time) -> Shares {
-        self.tree.shares(&|id| self.waiting_demand(id, now))
+        let allowed = self.allowed_parts(now);
+        self.tree.shares(&|id| {
+            let mut waiting = self.waiting_demand(id, now);
+            if let Some(&part) = allowed.get(&self.frameworks[&id].spec.user) {
+                waiting.wanted = scale(&waiting.wanted, |_| part);
+            }
+            waiting
+        })
     }
 
     /// Works the fair shares out again if that is due, and says whether it was.
@@ -137,6 +156,7 @@ impl Allocator {
         let is_due = self.known_shares.pace.deadline(self.changes).is_some_and(|due| due <= now);
         if is_due {
             self.known_shares.shares = self.shares(now);
+            self.known_shares.line_up = None;
             // A small tree is always up to date.
             let nodes = self.tree.len().saturating_sub(256);
             self.known_shares.pace.rest(self.changes, now, Duration::ZERO, nodes);

@@ -1,8 +1,9 @@
 //! The view of the allocator that readers get. [`Query`] has more methods in `explain`, `pools` and `forecast`.
 
 use std::ops::Deref;
+use std::time::Duration;
 
-use tender_protocol::{AgentId, Demand, FrameworkId, Quantities, Time};
+use tender_protocol::{AgentId, Demand, FrameworkId, OfferId, Quantities, Time};
 
 use super::Allocator;
 use crate::account::Account;
@@ -50,6 +51,16 @@ impl Query<'_> {
         let demands = self.frameworks.get(&id).into_iter().flat_map(|framework| &framework.demands);
         let declared = demands.filter(|(demand, _)| demand.is_some());
         declared.map(|(_, declared)| declared.tasks).fold(0, u64::saturating_add)
+    }
+
+    /// The longest that a task which is launched in these offers may run, if they have capacity that is only lent.
+    pub fn lent_for(&self, offers: &[OfferId]) -> Option<Duration> {
+        offers.iter().filter_map(|&offer| self.ledger.offer(offer)?.max_time).min()
+    }
+
+    /// The longest that a task in the framework's pool may run.
+    pub fn max_time_in_pool(&self, id: FrameworkId) -> Option<Duration> {
+        self.tree.settings(self.tree.pools_above(self.frameworks.get(&id)?.node).next()?).max_time
     }
 
     /// What the agents have, but for those that are drained.

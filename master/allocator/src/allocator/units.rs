@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, Time};
+use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Quantities, Resources, Time, User};
 
 use super::Allocator;
 use super::held_capacity::{Place, tasks_in};
 use crate::account::Account;
-use crate::amounts::{add_tasks, coverage, largest_fraction, minus};
+use crate::amounts::{add_tasks, coverage, fraction, largest_fraction, minus, plus};
+use crate::framework::Framework;
 use crate::shapes::{Requirements, ShapeId};
 use crate::tree::{NodeId, WaitingDemand};
 
@@ -18,6 +19,7 @@ pub(super) struct DemandUnit<'a> {
     pub(super) node: NodeId,
     pub(super) demand: DemandId,
     pub(super) is_gang: bool,
+    pub(super) is_driver: bool,
     /// The unit's tasks by demand, the hardest to place first.
     pub(super) members: Vec<Members<'a>>,
     pub(super) total: Quantities,
@@ -38,6 +40,8 @@ pub(super) struct Members<'a> {
 pub(super) enum Strategy {
     /// The agents where most of each member is free.
     Soonest,
+    /// The agents that will have room first, by the time limits of their tasks as of this time.
+    Earliest(Time),
     /// The smallest agents that will do, which packs best.
     Tightest,
     /// The smallest agents that will do, as if nothing were promised or declined.
@@ -73,7 +77,15 @@ impl Allocator {
         for members in &members {
             add_tasks(&mut total, members.resources.quantities(), members.count);
         }
-        DemandUnit { framework: id, node: framework.node, demand, is_gang: gang.is_some(), members, total }
+        DemandUnit {
+            framework: id,
+            node: framework.node,
+            demand,
+            is_gang: gang.is_some(),
+            is_driver: framework.demands[&Some(demand)].is_driver,
+            members,
+            total,
+        }
     }
 
     /// What the framework truly waits for: not what it declines, nor what could never be granted.
@@ -88,6 +100,23 @@ impl Allocator {
     pub(super) fn times_wanted(&self, unit: &DemandUnit<'_>) -> u64 {
         let unmet = self.frameworks[&unit.framework].demands[&Some(unit.demand)].unmet();
         if unit.is_gang { unmet.min(1) } else { unmet }
+    }
+
+    /// For each user with a maximum, the part of all that the user waits for which that allows.
+    pub(super) fn allowed_parts(&self, now: Time) -> BTreeMap<&User, f64> {
+        let mut wanted = BTreeMap::<&User, (NodeId, Quantities)>::new();
+        for &id in &self.unsatisfied {
+            let Framework { node, spec, .. } = &self.frameworks[&id];
+            if !self.tree.user_maximum(*node).is_empty() {
+                wanted.entry(&spec.user).or_insert((*node, Quantities::default())).1 +=
+                    &self.waiting_demand(id, now).wanted;
+            }
+        }
+        let part = |(node, wanted): &(NodeId, Quantities)| {
+            let limited = self.tree.user_headroom(*node).filter(|(kind, _)| wanted.get(kind) > Amount::ZERO);
+            limited.map(|(kind, left)| fraction(left, wanted.get(&kind)).as_f64()).fold(1.0, f64::min)
+        };
+        wanted.iter().map(|(&user, wanted)| (user, part(wanted))).collect()
     }
 
     /// What the framework waits for, as fair shares count it.
@@ -125,7 +154,7 @@ impl Allocator {
     }
 
     /// Whether the agent can be offered to the framework, and could hold one of these tasks if it were idle.
-    fn could_host(&self, members: &Members<'_>, agent: AgentId, account: &Account) -> bool {
+    pub(super) fn could_host(&self, members: &Members<'_>, agent: AgentId, account: &Account) -> bool {
         self.is_listed(agent)
             && members.requirements.fits_when_idle(account)
             && account.spec.serves(&self.frameworks[&members.framework].spec.user)
@@ -149,6 +178,16 @@ impl Allocator {
         capacity
     }
 
+    /// Like [`Allocator::plan`], if there are places for all.
+    pub(super) fn plan_whole(
+        &self,
+        unit: &DemandUnit<'_>,
+        strategy: Strategy,
+        allowed: impl Fn(AgentId) -> bool,
+    ) -> Option<Vec<Place>> {
+        Some(self.plan(unit, strategy, allowed)).filter(|places| tasks_in(places) == unit.size())
+    }
+
     /// Finds places for as many members as would fit once the tasks there had ended. It looks at every agent.
     pub(super) fn plan(
         &self,
@@ -168,9 +207,19 @@ impl Allocator {
                     capacity -= &account.promised;
                 }
                 let free = minus(members.requirements.available(account).quantities(), planned.quantities());
-                let covered = if strategy == Strategy::Soonest { coverage(&free, shape) } else { 0 };
+                let merit = match strategy {
+                    Strategy::Soonest => coverage(&free, shape),
+                    Strategy::Earliest(now) => {
+                        let (has, needed) = (
+                            members.requirements.available(account).quantities(),
+                            plus(planned.quantities(), shape),
+                        );
+                        self.ready_at(account, has, &needed, now).map_or(0, |ready| u64::MAX - ready.0)
+                    }
+                    Strategy::Tightest | Strategy::Unobstructed => 0,
+                };
                 let fits = capacity.contains(shape) && unplanned.contains(members.resources);
-                fits.then_some((covered, Reverse(capacity), Reverse(agent)))
+                fits.then_some((merit, Reverse(capacity), Reverse(agent)))
             };
             let is_declined =
                 |agent| self.filters.hides(unit.framework, Some(members.demand), agent, members.resources);

@@ -25,11 +25,15 @@ pub trait Rules: Send + Sync {
     /// The pools that exist even when empty.
     fn declared(&self) -> Vec<PoolPath>;
 
-    /// The settings of a pool, with defaults and inheritance applied. Of the root's, only the order counts.
+    /// The settings of a pool, with defaults and inheritance applied. Of the root's, only the order and the half-life
+    /// count.
     fn pool(&self, path: Option<&PoolPath>) -> PoolPolicy;
 
     /// How many of a user's frameworks may run at once.
     fn max_running(&self, user: &User) -> Option<u64>;
+
+    /// The most that a user may hold over all pools.
+    fn user_maximum(&self, user: &User) -> Option<Bound>;
 }
 
 /// The settings of one pool.
@@ -37,6 +41,12 @@ pub trait Rules: Send + Sync {
 pub struct PoolPolicy {
     /// Ranks the pool's children.
     pub order: Arc<dyn Order>,
+    /// What the policy calls the order.
+    pub order_name: Arc<str>,
+    /// If set, the children are ranked by their past use too, which counts for half after this long.
+    pub half_life: Option<Duration>,
+    /// The longest that a task in the pool can run.
+    pub max_time: Option<Duration>,
     /// The pool's weight among its siblings, at most [`tender_protocol::limits::WEIGHT`]. With none it comes last.
     pub weight: Amount,
     /// The pool's priority, for the orders that go by it.
@@ -72,6 +82,9 @@ impl Default for PoolPolicy {
     fn default() -> Self {
         PoolPolicy {
             order: Arc::new(Drf),
+            order_name: "drf".into(),
+            half_life: None,
+            max_time: None,
             weight: Amount::whole(1),
             priority: 0,
             min: None,

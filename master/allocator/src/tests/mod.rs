@@ -15,7 +15,7 @@ use tender_protocol::{
     AgentId, Amount, Demand, DemandId, Filter, FrameworkId, PoolPath, Resources, Term, Time, User, Version,
 };
 
-use crate::policy::{Binpack, Drf, Order, Policy, PoolPolicy, Rules};
+use crate::policy::{Binpack, Bound, Drf, Order, Policy, PoolPolicy, Rules};
 use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Reservations, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
@@ -82,6 +82,10 @@ impl Rules for Pools {
     }
 
     fn max_running(&self, _: &User) -> Option<u64> {
+        None
+    }
+
+    fn user_maximum(&self, _: &User) -> Option<Bound> {
         None
     }
 }

@@ -37,7 +37,14 @@ impl World {
         let volume = (self.rng.u8(..6) == 0).then(|| VolumeId(self.rng.u64(..=self.cluster.agents)));
         let shape = self.pick::<Resources>(&SHAPES).with_volumes(volume);
         let version = if self.rng.u8(..8) == 0 { Version::NEWEST } else { Version::FIRST };
-        Demand { tasks: self.rng.u64(..12), shape, constraints, preferred, version }
+        Demand {
+            tasks: self.rng.u64(..12),
+            shape,
+            constraints,
+            preferred,
+            version,
+            max_time: self.rng.choice([None, Some(2), Some(600)]).unwrap().map(Duration::from_secs),
+        }
     }
 
     /// An agent's volume has its number.

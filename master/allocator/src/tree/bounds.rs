@@ -1,6 +1,6 @@
 //! Minimums and maximums, as amounts.
 
-use tender_protocol::{Amount, Kind, PoolPath, Quantities, Waiting};
+use tender_protocol::{Amount, Kind, PoolPath, Quantities, User, Waiting};
 
 use super::{Label, NodeId, ROOT, Shares, Tree};
 use crate::amounts::{capped, fraction, least, sum};
@@ -27,9 +27,15 @@ pub(super) struct Bounds {
 
 /// What stands in the way of a grant.
 pub(crate) struct Limit {
-    /// A change in this group may lift it.
-    pub(crate) group: NodeId,
+    pub(crate) by: Limiter,
     pub(crate) why: Waiting,
+}
+
+/// Where a change may lift a limit.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Limiter {
+    Group(NodeId),
+    User(User),
 }
 
 /// How much `held` is of a minimum that it is below; nothing if it is not below.
@@ -105,10 +111,8 @@ impl Tree {
         for id in self.groups.values().copied().collect::<Vec<_>>() {
             self.resolve(id);
         }
-        for (_, node) in &mut self.nodes {
-            node.is_stale = true;
-        }
-        self.stale = self.nodes.iter().map(|(index, node)| (node.depth, NodeId(index))).collect();
+        self.resolve_user_maximums();
+        self.touch_all();
     }
 
     /// Works out a group's bounds as amounts. Its parent's must be up to date.
@@ -131,11 +135,13 @@ impl Tree {
             && settings.min.as_ref().is_some_and(|min| min.depends_on_parent());
         let min = min.unwrap_or_default();
         let has_timeouts = settings.preempt_after.or(settings.fair_preempt_after).is_some();
+        let has_half_life = settings.half_life.is_some();
         if group.is_declared {
             self.group_mut(parent_id).bounds.unclaimed -= &min;
         }
         self.follows_shares |= follows_parents_share;
         self.has_timeouts |= has_timeouts;
+        self.past.is_on |= has_half_life;
         self.group_mut(id).bounds =
             Bounds { min, max, reach, ceiling, unclaimed: base.clone(), base, follows_parents_share, share };
     }
@@ -208,14 +214,15 @@ impl Tree {
                     let (pool, kind) = (self.pool_path(pool).clone(), kind.clone());
                     Waiting::AtMaximum { pool, kind, held, needed, maximum }
                 };
-                (needed > maximum - held).then(|| Limit { group: pool, why: why() })
+                (needed > maximum - held).then(|| Limit { by: Limiter::Group(pool), why: why() })
             })
         })
     }
 
-    /// The first maximum that `request` would pass even if its pool held nothing.
+    /// The first maximum that `request` would pass even if its pool and its user held nothing.
     pub(crate) fn maximum_below(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
         self.maximum_in_the_way(framework, request, |_, _| Some(Amount::ZERO))
+            .or_else(|| self.passes_user_maximum(framework, request, &Quantities::default()))
     }
 
     /// What keeps a framework from being granted `request` now, wherever there is capacity.
@@ -224,12 +231,15 @@ impl Tree {
             .or_else(|| self.user_limit_in_the_way(framework, request))
     }
 
-    /// The groups above a framework that have a limit of any kind.
-    pub(crate) fn bounding_groups(&self, framework: NodeId) -> impl Iterator<Item = NodeId> {
-        self.path(framework).skip(1).filter(|&id| {
+    /// The groups above a framework that have a limit of any kind, and its user if that has one.
+    pub(crate) fn limiters(&self, framework: NodeId) -> impl Iterator<Item = Limiter> {
+        let groups = self.path(framework).skip(1).filter(|&id| {
             let limits_users = matches!(self.nodes[id.0].label, Label::FrameworksOf(_))
                 && self.settings(self.nodes[id.0].parent).user_limit.is_some();
             limits_users || self.settings(id).max.is_some()
-        })
+        });
+        let user = (!self.user_maximum(framework).is_empty())
+            .then(|| Limiter::User(self.user_of(framework).clone()));
+        groups.map(Limiter::Group).chain(user)
     }
 }

@@ -1,11 +1,15 @@
 //! The tree of pools and frameworks, and what each holds.
 //!
 //! `turns` says whose turn it is, `bounds` how much each may hold, and `shares` how much each is entitled to.
+//! `past` has what each has used lately, and `line_up` compares those who wait outside the queues.
 
 mod balance;
 mod bounds;
+mod line_up;
+mod past;
 mod shares;
 mod turns;
+mod user_maximums;
 mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,10 +22,14 @@ use crate::FrameworkSpec;
 use crate::amounts::sum;
 use crate::policy::{PoolPolicy, Rules};
 use bounds::Bounds;
+use past::Past;
 use turns::{Queue, QueueEntry};
+use user_maximums::UserMaximums;
 use users::Users;
 
-pub(crate) use bounds::below_minimum;
+pub(crate) use bounds::{Limiter, below_minimum};
+pub(crate) use line_up::{LineUp, Waiter};
+pub use past::PastUse;
 pub(crate) use shares::{Shares, WaitingDemand};
 pub(crate) use turns::SubtreeDemand;
 
@@ -48,6 +56,8 @@ pub(crate) struct Tree {
     follows_shares: bool,
     /// Whether some pool may preempt.
     has_timeouts: bool,
+    user_maximums: UserMaximums,
+    past: Past,
 }
 
 /// Names a node, and breaks ties between siblings.
@@ -133,6 +143,8 @@ impl Tree {
             potential: Quantities::default(),
             follows_shares: false,
             has_timeouts: false,
+            user_maximums: UserMaximums::new(),
+            past: Past::default(),
         };
         tree.set_rules(rules);
         tree
@@ -155,7 +167,13 @@ impl Tree {
         for id in self.groups.values().copied().collect::<Vec<_>>() {
             self.prune(id);
         }
+        self.user_maximums.clear();
+        for framework in self.frameworks().collect::<Vec<_>>() {
+            self.join_user(framework);
+        }
+        self.past.is_on = false;
         self.resolve_all();
+        self.review_meters();
     }
 
     /// Adds a framework, and whichever of its pools do not exist yet.
@@ -164,13 +182,23 @@ impl Tree {
         let parent = self.make_pool(&pool);
         let parent = self.group_under(parent, Label::FrameworksOf(pool));
         let leaf = Leaf { id, user, priority, is_active: false, pending: None };
-        self.attach(parent, Label::Framework(name, id), Body::Leaf(leaf))
+        let node = self.attach(parent, Label::Framework(name, id), Body::Leaf(leaf));
+        self.join_user(node);
+        node
     }
 
     /// Removes a framework that holds and wants nothing, and the undeclared pools that are empty without it.
     pub(crate) fn remove(&mut self, id: NodeId) {
+        self.leave_user(id);
         let parent = self.detach(id);
         self.prune(parent);
+    }
+
+    fn frameworks(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes
+            .iter()
+            .filter(|(_, node)| matches!(node.body, Body::Leaf(_)))
+            .map(|(index, _)| NodeId(index))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -249,6 +277,18 @@ impl Tree {
             self.touch(id);
             id = parent;
         }
+        self.update_held_by_user(framework, update);
+        if self.past.is_on {
+            self.note_holdings(framework);
+        }
+    }
+
+    /// Marks every node to be ranked again.
+    fn touch_all(&mut self) {
+        for (_, node) in &mut self.nodes {
+            node.is_stale = true;
+        }
+        self.stale = self.nodes.iter().map(|(index, node)| (node.depth, NodeId(index))).collect();
     }
 
     /// Marks a node to be ranked again.
@@ -263,10 +303,14 @@ impl Tree {
         match label {
             Label::Pool(path) => self.rules.pool(Some(path)),
             Label::FrameworksOf(path) => {
-                let PoolPolicy { order, preemptible, .. } = self.rules.pool(Some(path));
-                PoolPolicy { order, preemptible, ..PoolPolicy::default() }
+                let PoolPolicy { order, order_name, half_life, preemptible, .. } =
+                    self.rules.pool(Some(path));
+                PoolPolicy { order, order_name, half_life, preemptible, ..PoolPolicy::default() }
             }
-            _ => PoolPolicy { order: self.rules.pool(None).order, ..PoolPolicy::default() },
+            _ => {
+                let PoolPolicy { order, order_name, half_life, .. } = self.rules.pool(None);
+                PoolPolicy { order, order_name, half_life, ..PoolPolicy::default() }
+            }
         }
     }
 

@@ -40,6 +40,8 @@ struct Entry {
     held: Quantities,
     demand: Quantities,
     share: Quantities,
+    /// The most urgent framework in or below the node.
+    head: Option<(Priority, FrameworkId)>,
 }
 
 impl Shares {
@@ -53,6 +55,10 @@ impl Shares {
 
     pub(crate) fn share(&self, id: NodeId) -> &Quantities {
         &self.entry(id).share
+    }
+
+    pub(super) fn head(&self, id: NodeId) -> (Priority, FrameworkId) {
+        self.entry(id).head.unwrap_or((Priority::VeryLow, FrameworkId(u64::MAX)))
     }
 
     /// The largest fraction of the cluster that `amounts` is, among the resources that `shape` uses.
@@ -243,7 +249,7 @@ impl Division<'_> {
                 left,
                 |used, left| if ignores_exhausted && left < EPSILON { 0.0 } else { used },
             );
-            let usage = self.quantities(&usage);
+            let usage = self.tree.with_handicap(child.node, &self.quantities(&usage));
             let seen = self.tree.child(node, &usage, (&child.demand, child.next.as_ref()), child.head);
             self.tree.settings(node.parent).order.rank(&seen, &self.tree.total)
         };
@@ -262,7 +268,9 @@ impl Division<'_> {
 
     fn record(&self, claimant: Claimant, shares: &mut Shares) {
         let (held, share) = (self.tree.held(claimant.node).clone(), self.quantities(&claimant.got));
-        shares.nodes.insert(claimant.node, Entry { held, demand: claimant.demand, share });
+        shares
+            .nodes
+            .insert(claimant.node, Entry { held, demand: claimant.demand, share, head: Some(claimant.head) });
         for child in claimant.children {
             self.record(child, shares);
         }

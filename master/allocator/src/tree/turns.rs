@@ -13,7 +13,7 @@ use super::balance::{Balance, Contribution};
 use super::bounds::part_of_minimum;
 use super::{Body, Label, Node, NodeId, ROOT, Tree};
 use crate::Tally;
-use crate::amounts::{least, minus, plus, times_within};
+use crate::amounts::{least, plus, times_within};
 use crate::policy::{Child, ChildKind, PoolPolicy, Rank, Ratio};
 
 /// What a framework wants, or what a pool does, as its children that want something add up.
@@ -33,7 +33,7 @@ pub(crate) struct SubtreeDemand {
 
 /// What puts a child ahead of or behind its siblings, whatever the order says. The first variant goes first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Class {
+pub(super) enum Class {
     /// Below its minimum, with the fraction of that which the child holds.
     BelowMinimum(Ratio),
     /// Below a minimum that is a part of its parent's fair share, with the fraction of that which the child holds.
@@ -163,7 +163,7 @@ impl Tree {
     fn rank(&mut self, id: NodeId) {
         let was_queued = self.withdraw(id);
         let parent = self.nodes[id.0].parent;
-        let entry = self.queue_entry(&self.nodes[id.0]);
+        let entry = self.queue_entry(id);
         if was_queued || entry.is_some() {
             self.touch(parent);
         }
@@ -183,7 +183,8 @@ impl Tree {
     }
 
     /// The node's entry; nothing if it wants nothing, or if its limits would turn every framework in it away.
-    fn queue_entry(&self, node: &Node) -> Option<Arc<QueueEntry>> {
+    fn queue_entry(&self, id: NodeId) -> Option<Arc<QueueEntry>> {
+        let node = &self.nodes[id.0];
         let (pending, head, usage, shortfall_below) = match &node.body {
             Body::Leaf(leaf) => (leaf.pending.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
             Body::Group(group) => {
@@ -205,13 +206,15 @@ impl Tree {
         };
         let demand = plus(&node.held, &pending.wanted);
         let (class, lends_shortfall, has_minimum) =
-            self.class(node, &demand, pending.next.as_ref(), shortfall_below);
+            self.class(node, &node.held, &demand, pending.next.as_ref(), shortfall_below);
 
         let order = &self.group(node.parent).settings.order;
         let child = self.child(node, &usage, (&demand, pending.next.as_ref()), head);
         let is_scaled = order.evens_shares() && !has_minimum && class == Class::Ordinary;
         let contribution = is_scaled.then(|| Contribution::new(&child, &node.held, &self.total));
-        let turn = order.rank(&Child { usage: &minus(&usage, &pending.gathered), ..child }, &self.total);
+        let mut ranked_by = self.with_handicap(id, &usage);
+        ranked_by -= &pending.gathered;
+        let turn = order.rank(&Child { usage: &ranked_by, ..child }, &self.total);
         let key = Key {
             class,
             rank: turn.rank,
@@ -224,6 +227,11 @@ impl Tree {
         Some(Arc::new(QueueEntry { key, pending, head, lends_shortfall, contribution }))
     }
 
+    /// What the node is ranked as holding if it holds `usage`.
+    pub(super) fn with_handicap(&self, id: NodeId, usage: &Quantities) -> Quantities {
+        self.handicap(id).map_or_else(|| usage.clone(), |handicap| plus(usage, handicap))
+    }
+
     /// Whether the node is a pool that is ranked by dominant shares, and ranks by them too. See [`super::balance`].
     pub(super) fn is_evened(&self, node: &Node) -> bool {
         matches!(&node.body, Body::Group(group) if group.settings.order.evens_shares())
@@ -231,9 +239,10 @@ impl Tree {
     }
 
     /// The node's class, the shortfall that it passes up to its parent, and whether it has a minimum.
-    fn class(
+    pub(super) fn class(
         &self,
         node: &Node,
+        held: &Quantities,
         demand: &Quantities,
         next: Option<&Quantities>,
         shortfall_below: Option<Ratio>,
@@ -241,7 +250,7 @@ impl Tree {
         let Body::Group(group) = &node.body else { return (Class::Ordinary, None, false) };
         let has_minimum = group.settings.min.is_some();
         let shortfall = if has_minimum {
-            part_of_minimum(&node.held, &group.bounds.min, demand, next.unwrap_or(&self.total))
+            part_of_minimum(held, &group.bounds.min, demand, next.unwrap_or(&self.total))
         } else {
             shortfall_below
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tender_protocol::{Amount, Kind, Quantities, User, Waiting};
 
-use super::bounds::{Bounds, Limit};
+use super::bounds::{Bounds, Limit, Limiter};
 use super::{Body, Group, Node, NodeId, Tree};
 use crate::amounts::{capped, plus};
 
@@ -41,7 +41,8 @@ impl Group {
 impl Tree {
     /// The limit on its user that keeps a framework from being granted `request` now.
     pub(crate) fn user_limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
-        self.user_limit_beside(framework, request, &Quantities::default())
+        self.user_maximum_in_the_way(framework, request)
+            .or_else(|| self.user_limit_beside(framework, request, &Quantities::default()))
     }
 
     /// The limit on its user that keeps a framework from `request`, if that user is about to get `promised` too.
@@ -56,7 +57,7 @@ impl Tree {
         let mut limits = self.user_limits(framework, &plus(request, promised)).into_iter();
         let (kind, held, limit) = limits.find(|(kind, held, limit)| *held + promised.get(kind) >= *limit)?;
         let why = Waiting::AtUserLimit { pool: self.pool_path(framework).clone(), kind, held, limit };
-        Some(Limit { group: self.nodes[framework.0].parent, why })
+        Some(Limit { by: Limiter::Group(self.nodes[framework.0].parent), why })
     }
 
     /// For each limited resource in `request`, what the framework's user holds in its pool, and may.
@@ -114,9 +115,15 @@ impl Tree {
 
     /// As much of `request` as both the maximums and the limit on its user allow.
     pub(crate) fn within_limits(&self, framework: NodeId, request: &Quantities) -> Quantities {
-        let allowed = self.headroom(framework, request);
+        let allowed = capped(&self.headroom(framework, request), self.user_headroom(framework));
         let limits = self.user_limits(framework, &allowed).into_iter();
         capped(&allowed, limits.map(|(kind, held, limit)| (kind, limit - held)))
+    }
+
+    /// What the framework's user holds among the frameworks of its pool.
+    pub(super) fn held_by_user_in_pool(&self, framework: NodeId) -> Quantities {
+        let users = &self.group(self.nodes[framework.0].parent).users;
+        users.each.get(self.user_of(framework)).map(|user| user.held.clone()).unwrap_or_default()
     }
 
     /// Notes whether a framework wants more, and says whether fewer users of its pool now do.

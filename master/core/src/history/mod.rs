@@ -9,8 +9,8 @@ mod samples;
 mod tally;
 
 use serde::{Deserialize, Serialize};
+use tender_allocator::PastUse;
 use tender_protocol::messages::history::Sample;
-
 use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{FrameworkId, Name, PoolPath, Priority, TaskId, TaskState, Time, User};
 
@@ -29,6 +29,8 @@ pub struct Batch {
     pub samples: Vec<Sample>,
     /// Each change in the number of the autoscaler's workers.
     pub workers: Vec<(Time, u64)>,
+    /// What the next leader is to rank by, in place of what an earlier batch has said.
+    pub past_use: Option<PastUse>,
 }
 
 /// A moment in the cluster's past.

@@ -38,7 +38,7 @@ impl Core {
             }
             Action::Admit(id) => self.allocator.admit(id),
             Action::Declare(id, demand) => {
-                if let Err(why) = self.allocator.declare(id, DRIVER_DEMAND, demand, self.now) {
+                if let Err(why) = self.allocator.declare_driver(id, DRIVER_DEMAND, demand, self.now) {
                     warn!("cannot ask for room for the driver of {id}: {why}");
                 }
             }

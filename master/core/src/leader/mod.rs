@@ -16,6 +16,7 @@ mod subscriptions;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod time_limits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -114,6 +115,7 @@ impl Core {
             effects: Vec::new(),
         };
         core.consult(|controllers, view| controllers.autoscaler.follow_policy(view));
+        core.allocator.resume_past_use(&core.registry.past_use);
         core.allocator.set_recovering(core.agents.is_recovering());
         for id in core.registry.live_frameworks().collect::<Vec<_>>() {
             core.await_framework(id);

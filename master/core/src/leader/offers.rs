@@ -88,11 +88,11 @@ impl Core {
 
         let slots = self.tasks.task_slots_on(framework, agent);
         let (mut candidates, mut version_lacked) = (Vec::with_capacity(tasks.len()), None);
-        for task in tasks {
+        for mut task in tasks {
             if self.is_repeat(framework, agent, task.id)? {
                 continue;
             }
-            if let Err(rejection) = self.check_launch(agent, &task) {
+            if let Err(rejection) = self.check_launch(agent, &mut task, &offers) {
                 if let (_, Reason::AgentTooOld(needed)) = rejection {
                     version_lacked = version_lacked.max(Some(needed));
                 }
@@ -147,7 +147,14 @@ impl Core {
         Ok(())
     }
 
-    fn check_launch(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
+    /// Checks a task that is to be launched in these offers, and gives it its time limit.
+    fn check_launch(
+        &mut self,
+        agent: AgentId,
+        task: &mut TaskSpec,
+        offers: &[OfferId],
+    ) -> Result<(), Rejection> {
+        self.limit_time(task, offers).map_err(invalid)?;
         task.check().and_then(|()| self.registry.check_version(task)).map_err(invalid)?;
         if let Some(version) = self.agents.get(&agent).and_then(|state| state.version) {
             codec::check(version, task)
@@ -189,6 +196,7 @@ impl Core {
             }
         });
         self.tasks.launch(&mut self.allocator, &task, launched);
+        self.expect_end(id, task.work.max_time());
         self.metrics.launches.inc();
 
         match self.agents.get_mut(&agent).filter(|state| state.presence().session().is_none()) {
@@ -248,7 +256,7 @@ impl Core {
         &mut self,
         id: FrameworkId,
         gang: DemandId,
-        members: Members,
+        mut members: Members,
         offers: &[OfferId],
     ) -> Result<(), Refusal> {
         let first = members.first().map(|(_, task)| task.id);
@@ -258,7 +266,7 @@ impl Core {
                 return Err(Refusal::Violation(format!("a gang is at most {most} new tasks in a row")));
             }
         }
-        match self.admit_gang(id, gang, &members, offers) {
+        match self.admit_gang(id, gang, &mut members, offers) {
             Ok(grants) => {
                 for ((agent, task), resources) in members.into_iter().zip(grants) {
                     let member = task.id;
@@ -286,12 +294,12 @@ impl Core {
         &mut self,
         id: FrameworkId,
         gang: DemandId,
-        members: &Members,
+        members: &mut Members,
         offers: &[OfferId],
     ) -> Result<Vec<Resources>, (Option<TaskId>, Rejection)> {
         let mut counts = BTreeMap::<_, usize>::new();
-        for (agent, task) in members {
-            self.check_launch(*agent, task).map_err(|rejection| (Some(task.id), rejection))?;
+        for (agent, task) in &mut *members {
+            self.check_launch(*agent, task, offers).map_err(|rejection| (Some(task.id), rejection))?;
             if matches!(task.work.kind(), TaskKind::Assigned(_)) {
                 return Err((Some(task.id), invalid("a gang's members are commands or executors")));
             }

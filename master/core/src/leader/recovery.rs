@@ -98,8 +98,9 @@ impl Core {
     }
 
     fn adopt_task(&mut self, agent: AgentId, held: HeldTask) {
-        let (id, epoch) = (held.id, self.registry.epoch(agent));
+        let (id, max_time, epoch) = (held.id, held.max_time, self.registry.epoch(agent));
         self.tasks.adopt(&mut self.allocator, held, epoch, self.registry.is_to_be_killed(agent, id));
+        self.expect_end(id, max_time);
         let task = self.tasks.get(id).expect("it has just been adopted");
         let kill = task.kill_requested.then(|| task.eviction.as_deref().cloned());
         if self.watchers.contains(id.framework) {

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tender_allocator::PastUse;
 use tender_protocol::codec::{self, Versioned};
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::request::Override;
@@ -269,6 +270,9 @@ pub struct Registry {
     /// The output of the workers that have been stopped lately.
     #[since(2)]
     archives: BTreeMap<AgentId, Archive>,
+    /// What pools and users have held lately, where a `half_life` ranks by that.
+    #[since(2)]
+    pub(crate) past_use: PastUse,
 }
 
 impl Registry {

@@ -39,6 +39,9 @@ impl Registry {
         for sample in &batch.samples {
             self.samples.add(sample);
         }
+        if let Some(past_use) = &batch.past_use {
+            self.past_use.clone_from(past_use);
+        }
         for update in &batch.frameworks {
             if update.framework.as_ref().is_some_and(|framework| framework.end.is_some())
                 && let Some(stored) = self.frameworks.get_mut(&update.id)

@@ -15,8 +15,8 @@ use crate::amounts::add_tasks;
 use crate::shapes::Requirements;
 use crate::tree::NodeId;
 
-/// What has been counted so far for each pool, and for each user of one.
-type Planned = BTreeMap<(NodeId, Option<User>), Quantities>;
+/// What has been counted so far for each pool, for each user of one, and for each user in all.
+type Planned = BTreeMap<(Option<NodeId>, Option<User>), Quantities>;
 
 /// Tasks of one demand, or a whole gang.
 pub(super) struct PendingDemand<'a> {
@@ -80,7 +80,8 @@ impl Allocator {
     /// How often the limits let the unit be granted beside what is `planned`, to which it adds them.
     fn times_allowed(&self, unit: &DemandUnit<'_>, user: &User, wanted: u64, planned: &mut Planned) -> u64 {
         let each = |kind: &Kind| unit.total.get(kind).milli();
-        let of_user = self.tree.pools_above(unit.node).next().map(|pool| (pool, Some(user.clone())));
+        let of_user = self.tree.pools_above(unit.node).next().map(|pool| (Some(pool), Some(user.clone())));
+        let in_all = (None, Some(user.clone()));
         let promised = |key: &_, kind: &Kind| planned.get(key).map_or(Amount::ZERO, |sum| sum.get(kind));
         let mut allowed = wanted;
         for (kind, headroom) in self.tree.fixed_user_headroom(unit.node).filter(|(kind, _)| each(kind) > 0) {
@@ -90,12 +91,17 @@ impl Allocator {
         }
         for pool in self.tree.pools_above(unit.node) {
             let times = |(kind, max): &(Kind, Amount)| {
-                let left = *max - self.tree.held(pool).get(kind) - promised(&(pool, None), kind);
+                let left = *max - self.tree.held(pool).get(kind) - promised(&(Some(pool), None), kind);
                 left.milli().checked_div(each(kind))
             };
             allowed = self.tree.max(pool).iter().filter_map(times).fold(allowed, u64::min);
         }
-        for key in self.tree.pools_above(unit.node).map(|pool| (pool, None)).chain(of_user) {
+        let times =
+            |(kind, left): (Kind, Amount)| (left - promised(&in_all, &kind)).milli().checked_div(each(&kind));
+        allowed = self.tree.user_headroom(unit.node).filter_map(times).fold(allowed, u64::min);
+        for key in
+            self.tree.pools_above(unit.node).map(|pool| (Some(pool), None)).chain(of_user).chain([in_all])
+        {
             add_tasks(planned.entry(key).or_default(), &unit.total, allowed);
         }
         allowed

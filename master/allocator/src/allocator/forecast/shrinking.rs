@@ -10,7 +10,6 @@ use super::{Fleet, Forecast, Removability};
 use crate::Allocator;
 use crate::account::Account;
 use crate::amounts::largest_fraction;
-use crate::shapes::{Requirements, names_something};
 
 /// A worker's place in the order of removal: the idle before the busy, secondaries before primaries, then the
 /// emptiest and the newest.
@@ -62,23 +61,12 @@ impl Allocator {
     }
 
     /// Packs a running task into another bin, and says whether it fits.
-    ///
-    /// Which demand a task came from is not known. So it must meet all of its framework's, and with none of those,
-    /// find an agent with the same attributes that is no older.
     fn move_task(&self, id: FrameworkId, held: &Resources, from: &Account, bins: &mut Bins<'_>) -> bool {
         let Some(framework) = self.frameworks.get(&id).filter(|_| !held.is_empty()) else { return true };
-        let all = || framework.demands.values().map(|declared| self.shapes.requirements(declared.shape));
-        let constraints = all().flat_map(|requirements| requirements.constraints.clone()).collect();
-        let is_known = all().any(|requirements| requirements.task.is_some());
-        let keeps_names = all().flat_map(|requirements| &requirements.task).any(names_something);
-        let shape = if keeps_names { held.clone() } else { held.quantities().clone().into() };
-        let newest = all().map(|requirements| requirements.version).max();
-        let version = newest.filter(|_| is_known).unwrap_or(from.spec.version);
-        let requirements = Requirements { constraints, version, ..Requirements::default() };
-        let item = Item { shape: &shape, requirements: &requirements, owner: &framework.spec };
-        let suits = |to: &Bin<'_>| {
-            to.agent.is_some() && (is_known || to.account.spec.attributes == from.spec.attributes)
-        };
-        bins.fill(item, 1, suits) == 0
+        let relocation = self.relocation(framework, held, from);
+        let requirements = &relocation.requirements;
+        let item =
+            Item { shape: requirements.task.as_ref().unwrap_or(held), requirements, owner: &framework.spec };
+        bins.fill(item, 1, |to| to.agent.is_some() && relocation.allows(to.account)) == 0
     }
 }

@@ -2,7 +2,11 @@
 //!
 //! Each review plans afresh, and keeps to the victims that have had notice. So a task is killed only if it is
 //! still needed when its grace period ends. The capacity is held for the starved pool from the start.
+//!
+//! The order and the shares can disagree, as when tasks of unlike shapes come and go. So that the kills still stop, a
+//! pool takes only the tasks that ran when its time was up, until something changes; see `starvation`.
 
+mod entitlement;
 mod plan;
 mod starvation;
 mod victims;
@@ -17,7 +21,7 @@ use super::held_capacity::HeldCapacity;
 use super::pass::Pass;
 use crate::ledger::Offer;
 use crate::pace::Pace;
-use plan::Plan;
+use plan::{Plan, Taken};
 use starvation::Timers;
 use victims::Holding;
 
@@ -73,6 +77,8 @@ pub(super) struct Preemptions {
 struct Victim {
     agent: AgentId,
     resources: Resources,
+    /// Where the task is to start again, if it is only being moved.
+    moves_to: Option<AgentId>,
     stage: Stage,
 }
 
@@ -110,6 +116,16 @@ impl Preemptions {
     pub(super) fn has_no_victims(&self, pool: &PoolPath, now: Time) -> bool {
         self.timers.has_no_victims(pool, now)
     }
+
+    /// How long it is until a starved pool may preempt; nothing if it is not starved, or may already.
+    pub(super) fn due_in(&self, pool: &PoolPath, now: Time) -> Option<Duration> {
+        self.timers.due_in(pool, now)
+    }
+
+    /// Notes a change of the frameworks, the shapes that they want, the agents or the policy.
+    pub(super) fn note_change(&mut self) {
+        self.timers.note_change();
+    }
 }
 
 impl Allocator {
@@ -131,13 +147,13 @@ impl Allocator {
             self.resumes = Some(Time(0));
         }
 
-        let mut plan = Plan::new(self, groups_on, shares);
+        let mut plan = Plan::new(self, groups_on, shares, now);
         for pool in &starved {
             let was_spent = plan.is_spent();
             let is_claiming = plan.claim_for(pool);
             timers.note_outcome(pool, is_claiming, plan.is_spent() && !was_spent);
         }
-        let (claims, taken) = plan.finish();
+        let (claims, taken, next_victim) = plan.finish();
         steps.extend(self.carry_out(taken, now));
         for mut claim in claims {
             self.activate(&mut claim);
@@ -147,7 +163,8 @@ impl Allocator {
 
         let deadlines = self.preemptions.victims.values().filter_map(Victim::deadline);
         let retry = timers.has_reordered(&starved).then_some(now + REVIEW_INTERVAL);
-        self.preemptions.alarm = deadlines.chain(timers.next_deadline(now)).chain(retry).min();
+        self.preemptions.alarm =
+            deadlines.chain(timers.next_deadline(now)).chain(retry).chain(next_victim).min();
         self.preemptions.timers = timers;
         self.preemptions.pace.rest(self.changes, now, REVIEW_INTERVAL, self.tree.len());
         steps
@@ -162,7 +179,7 @@ impl Allocator {
     }
 
     /// Moves each victim that the plan still needs on to its next stage, and spares the others.
-    fn carry_out(&mut self, taken: Vec<(Holding, PoolPath)>, now: Time) -> Vec<Preemption> {
+    fn carry_out(&mut self, taken: Vec<Taken>, now: Time) -> Vec<Preemption> {
         let mut steps = Vec::new();
         let grace = self.policy.preempt_grace;
         let mut warned: BTreeMap<_, _> =
@@ -173,7 +190,7 @@ impl Allocator {
                 steps.push(Preemption::Force(task));
             }
         }
-        for (holding, pool) in taken {
+        for Taken { holding, pool, moves_to } in taken {
             let tasks = match holding {
                 Holding::Offer(offer) => {
                     if let Some(offer) = self.close_with_gang(offer) {
@@ -195,7 +212,7 @@ impl Allocator {
                 } else {
                     Stage::Warned { until }
                 };
-                self.preemptions.victims.insert(task, Victim { agent, resources, stage });
+                self.preemptions.victims.insert(task, Victim { agent, resources, moves_to, stage });
             }
         }
         steps.extend(warned.into_keys().map(Preemption::Spare));

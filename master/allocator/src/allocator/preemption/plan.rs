@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::rc::Rc;
 
-use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Quantities, Resources, User};
+use tender_protocol::{
+    AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Quantities, Resources, Time, User,
+};
 
+use super::entitlement::Entitlement;
 use super::starvation::{Cause, Starved};
-use super::victims::{Candidate, Holding, Key, Search};
+use super::victims::{Candidate, Choice, Holding, Key, Reach, Search};
 use super::{GroupsOn, TaskGroup};
 use crate::allocator::held_capacity::{HeldCapacity, Place};
 use crate::allocator::units::{DemandUnit, Members};
@@ -32,9 +35,14 @@ pub(super) struct Plan<'a> {
     options: BTreeMap<(FrameworkId, DemandId), Options>,
     state: State,
     claims: Vec<HeldCapacity>,
-    /// What the claims add up to for each user of each pool.
-    promised: BTreeMap<(PoolPath, User), Quantities>,
+    /// What the claims add up to for each user, in each pool and in all.
+    promised: BTreeMap<(Option<PoolPath>, User), Quantities>,
+    /// The agents on which something is held. That looks free during a review, and will not be.
+    held: BTreeSet<AgentId>,
     steps: usize,
+    now: Time,
+    /// When the first task that had to be spared for now can be taken.
+    next_victim: Option<Time>,
 }
 
 /// The cluster as it would be after the plan so far.
@@ -43,17 +51,44 @@ struct State {
     shares: Shares,
     /// What would be free, on the agents where that differs from now.
     available: BTreeMap<AgentId, Resources>,
-    taken: BTreeMap<Key, (Holding, PoolPath)>,
+    taken: BTreeMap<Key, Taken>,
     claimed: BTreeMap<(FrameworkId, DemandId), u64>,
+}
+
+/// What the plan ends, and for which pool.
+#[derive(Clone)]
+pub(super) struct Taken {
+    pub(super) holding: Holding,
+    pub(super) pool: PoolPath,
+    pub(super) moves_to: Option<AgentId>,
 }
 
 /// What it takes to make room on one agent. Lower is better.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
+    has_new_victims: bool,
+    /// If a pool falls below its fair share, how much of that the worst off is left with.
+    harm: Option<Reverse<Vec<Ratio>>>,
     /// The victims that have had no notice yet, for each task that gains capacity.
     new_victims: Ratio,
     victims: Ratio,
     oldest: Reverse<Option<Key>>,
+}
+
+impl Cost {
+    /// The cost of ending these victims, which makes room for so many tasks.
+    fn of(victims: &[Choice], gained: u64, harm: Option<Vec<Ratio>>) -> Self {
+        let victims = || victims.iter().map(|(victim, _)| victim);
+        let new: u64 = victims().filter(|victim| !victim.is_warned).map(|victim| victim.kills()).sum();
+        let all: u64 = victims().map(|victim| victim.kills()).sum();
+        Cost {
+            has_new_victims: new > 0,
+            harm: harm.map(Reverse),
+            new_victims: Ratio::new(new.into(), gained.into()),
+            victims: Ratio::new(all.into(), gained.into()),
+            oldest: Reverse(victims().map(|victim| victim.key).min()),
+        }
+    }
 }
 
 /// One task that a starved pool is to be given capacity for.
@@ -64,10 +99,12 @@ struct Goal<'a> {
     members: &'a Members<'a>,
     /// How many such tasks are left to claim, with this one.
     left: u64,
+    /// What the unit has yet to be given, with this task.
+    wanted: &'a Quantities,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(allocator: &'a Allocator, groups_on: GroupsOn<'a>, shares: Shares) -> Self {
+    pub(super) fn new(allocator: &'a Allocator, groups_on: GroupsOn<'a>, shares: Shares, now: Time) -> Self {
         let mut plan = Plan {
             allocator,
             groups_on,
@@ -76,11 +113,16 @@ impl<'a> Plan<'a> {
             state: State { shares, ..State::default() },
             claims: Vec::new(),
             promised: BTreeMap::new(),
+            held: allocator.holds.held_capacity().flat_map(HeldCapacity::agents).collect(),
             steps: STEPS_PER_REVIEW,
+            now,
+            next_victim: None,
         };
         for (task, victim) in allocator.preemptions.victims.iter().filter(|(_, victim)| victim.is_dying()) {
             *plan.available_mut(victim.agent) += &victim.resources;
-            if let Some(framework) = allocator.frameworks.get(&task.framework) {
+            if let Some(refuge) = victim.moves_to {
+                plan.available_mut(refuge).take(&victim.resources.quantities().clone().into());
+            } else if let Some(framework) = allocator.frameworks.get(&task.framework) {
                 let freed = victim.resources.quantities();
                 plan.state.shares.suppose(&allocator.tree, framework.node, |held| *held -= freed);
             }
@@ -93,8 +135,9 @@ impl<'a> Plan<'a> {
         self.steps == 0
     }
 
-    pub(super) fn finish(self) -> (Vec<HeldCapacity>, Vec<(Holding, PoolPath)>) {
-        (self.claims, self.state.taken.into_values().collect())
+    /// The claims, what ends for them, and when there will be more to take.
+    pub(super) fn finish(self) -> (Vec<HeldCapacity>, Vec<Taken>, Option<Time>) {
+        (self.claims, self.state.taken.into_values().collect(), self.next_victim)
     }
 
     /// Claims unit by unit, each time for the framework that is furthest below its share. Says whether it claimed any.
@@ -114,17 +157,21 @@ impl<'a> Plan<'a> {
             let claimed = self.state.claimed.get(&(id, demand)).copied().unwrap_or(0);
             let left = allocator.times_wanted(&unit) - claimed;
             let spec = &allocator.frameworks[&id].spec;
-            let user = (spec.pool.clone(), spec.user.clone());
-            let promised = self.promised.get(&user).cloned().unwrap_or_default();
+            let users = [Some(spec.pool.clone()), None].map(|pool| (pool, spec.user.clone()));
+            let [in_pool, in_all] =
+                users.each_ref().map(|user| self.promised.get(user).cloned().unwrap_or_default());
             // What fails for one task fails for all that are like it.
-            let likeness = (!unit.is_gang).then(|| (user.clone(), unit.members[0].shape));
+            let likeness = (!unit.is_gang).then(|| (users[0].clone(), unit.members[0].shape));
             if left > 0
                 && pool.cause.justifies(&allocator.tree, &self.state.shares, pool.pool, &unit)
-                && allocator.tree.user_limit_beside(unit.node, &unit.total, &promised).is_none()
+                && allocator.tree.user_limit_beside(unit.node, &unit.total, &in_pool).is_none()
+                && allocator.tree.user_maximum_in_the_way(unit.node, &plus(&unit.total, &in_all)).is_none()
                 && likeness.as_ref().is_none_or(|likeness| !failures.contains(likeness))
             {
                 if self.claim(&unit, pool, left).is_some() {
-                    *self.promised.entry(user).or_default() += &unit.total;
+                    for user in users {
+                        *self.promised.entry(user).or_default() += &unit.total;
+                    }
                     queue.insert(place(&self.state.shares, (id, demand)));
                 } else if let Some(likeness) = likeness {
                     failures.insert(likeness);
@@ -144,12 +191,12 @@ impl<'a> Plan<'a> {
         if unit.is_gang {
             self.steps = self.steps.saturating_sub(tree.len() + self.state.taken.len());
         }
-        let mut places = BTreeMap::new();
+        let (mut places, mut wanted) = (BTreeMap::new(), unit.total.clone());
         for members in &unit.members {
             for placed in 0..members.count {
                 let left =
                     if unit.is_gang { members.count - placed } else { left.min(self.justified(pool, unit)) };
-                let Some(agent) = self.make_room(Goal { pool, unit, members, left }) else {
+                let Some(agent) = self.make_room(Goal { pool, unit, members, left, wanted: &wanted }) else {
                     if let Some(before) = before {
                         self.state = before;
                         self.options.clear();
@@ -157,6 +204,7 @@ impl<'a> Plan<'a> {
                     return None;
                 };
                 places.entry(agent).or_insert_with(|| Place::new(agent)).add(members);
+                wanted -= members.resources.quantities();
             }
         }
         let reserved = if needs_headroom { unit.total.clone() } else { Quantities::default() };
@@ -222,18 +270,26 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn take(&mut self, victim: &Candidate, pool: &PoolPath) {
-        self.state.taken.insert(victim.key, (victim.holding.clone(), pool.clone()));
-        self.state.shares.suppose(&self.allocator.tree, victim.node, |held| *held -= &victim.total);
+    fn take(&mut self, (victim, moves_to): &Choice, pool: &PoolPath) {
+        self.state.taken.insert(
+            victim.key,
+            Taken { holding: victim.holding.clone(), pool: pool.clone(), moves_to: *moves_to },
+        );
+        match moves_to {
+            Some(refuge) => _ = self.available_mut(*refuge).take(&victim.total.clone().into()),
+            None => {
+                self.state.shares.suppose(&self.allocator.tree, victim.node, |held| *held -= &victim.total);
+            }
+        }
         for (agent, resources) in &victim.frees {
             *self.available_mut(*agent) += resources;
         }
     }
 
     /// What must end for one task to fit on the agent.
-    fn weigh(&mut self, agent: AgentId, goal: Goal<'_>) -> Option<(Cost, Vec<Rc<Candidate>>)> {
-        let Goal { pool: starved, unit, members, left } = goal;
-        let candidates = self.candidates_on(agent);
+    fn weigh(&mut self, agent: AgentId, goal: Goal<'_>) -> Option<(Cost, Vec<Choice>)> {
+        let Goal { pool: starved, unit, members, left, wanted } = goal;
+        let candidates = self.candidates_for(starved, agent);
         self.steps = self.steps.saturating_sub(1 + candidates.len());
         if self.is_spent() {
             return None;
@@ -259,16 +315,24 @@ impl<'a> Plan<'a> {
         let is_needy = tree
             .pools_above(unit.node)
             .any(|pool| tree.is_firm(pool) && below_minimum(shares.held(pool), tree.min(pool), shape));
-        let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
+        let is_for_minimum = starved.cause == Cause::Minimum;
+        let entitlement =
+            Entitlement { tree, shares, taker: starved.pool, wanted, is_for_minimum, is_needy, within };
+        let refuge = |candidate: &Candidate, chosen: &[Choice]| self.refuge(candidate, chosen);
+        let search = Search { entitlement, lacking, lacking_for_all, refuge: &refuge };
         let mut holdings = account.holdings.clone();
         let exposed = candidates.iter().map(|candidate| {
             let returning = account.returning(&mut holdings, (&candidate.pool, &candidate.counted()), scope);
             candidate.beyond(agent, &returning)
         });
-        let untaken = exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key));
-        let victims = search.choose(untaken.collect())?;
-
-        for (_, resources) in victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent) {
+        let untaken =
+            Vec::from_iter(exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key)));
+        let harmless = search.choose(untaken.clone(), Reach::Harmless);
+        let is_harmless = harmless.is_some();
+        let victims = harmless.or_else(|| search.choose(untaken, Reach::Owed))?;
+        for (_, resources) in
+            victims.iter().flat_map(|(victim, _)| &victim.frees).filter(|(on, _)| *on == agent)
+        {
             free += resources;
         }
         let available = usable(&free);
@@ -277,15 +341,59 @@ impl<'a> Plan<'a> {
             return None;
         }
         let gained = times_within(shape, available.quantities()).min(left);
-        let per_task = |counts: &dyn Fn(&Candidate) -> bool| {
-            let kills: u64 =
-                victims.iter().filter(|victim| counts(victim)).map(|victim| victim.kills()).sum();
-            Ratio::new(kills.into(), gained.into())
+        let losers = victims.iter().filter(|(_, moves_to)| !is_harmless && moves_to.is_none());
+        let harm = losers.map(|(victim, _)| search.entitlement.left_with(victim)).min();
+        Some((Cost::of(&victims, gained, harm), victims))
+    }
+
+    /// Another agent on which the candidate could start at once, beside the tasks that are `chosen` to move.
+    fn refuge(&self, candidate: &Candidate, chosen: &[Choice]) -> Option<AgentId> {
+        let allocator = self.allocator;
+        let Holding::Tasks(TaskGroup { framework: id, tasks, .. }) = &candidate.holding else { return None };
+        let [(_, from, held)] = tasks.as_slice() else { return None };
+        let framework = &allocator.frameworks[id];
+        let tree = &allocator.tree;
+        let is_beyond_maximum = tree
+            .pools_above(framework.node)
+            .any(|pool| tree.max(pool).iter().any(|(kind, max)| tree.held(pool).get(kind) > *max));
+        if !framework.is_waiting(self.now)
+            || is_beyond_maximum
+            || allocator
+                .index
+                .first(Some(&candidate.total), &|free| free.contains(&candidate.total), &|_| true)
+                .is_none()
+        {
+            return None;
+        }
+        let relocation = allocator.relocation(framework, held, allocator.ledger.account(*from)?);
+        let requirements = &relocation.requirements;
+        let suits = |agent| {
+            let Some(account) = allocator.account_if_fits(agent, requirements) else { return false };
+            let arriving =
+                chosen.iter().filter(|(_, moves_to)| *moves_to == Some(agent)).map(|(other, _)| &other.total);
+            let free = self.available(agent).without(&account.withheld(requirements.scope.as_ref()));
+            agent != *from
+                && !self.held.contains(&agent)
+                && relocation.allows(account)
+                && account.spec.serves(&framework.spec.user)
+                && requirements.is_within(&minus(free.quantities(), &sum(arriving)))
         };
-        let oldest = Reverse(victims.iter().map(|victim| victim.key).min());
-        let cost =
-            Cost { new_victims: per_task(&|victim| !victim.is_warned), victims: per_task(&|_| true), oldest };
-        Some((cost, victims))
+        requirements.first_in(&allocator.index, &suits)
+    }
+
+    /// The candidates on an agent that the pool may take by now.
+    fn candidates_for(&mut self, pool: &Starved, agent: AgentId) -> Vec<Rc<Candidate>> {
+        let mut candidates = self.candidates_on(agent).to_vec();
+        candidates.retain(|candidate| {
+            let Key::Tasks(launched, _) = candidate.key else { return true };
+            let from = pool.may_take_from(launched);
+            let is_spared = from > self.now && from > launched;
+            if is_spared {
+                self.next_victim = Some(self.next_victim.map_or(from, |next| next.min(from)));
+            }
+            !is_spared
+        });
+        candidates
     }
 
     /// How far one more task would go past the maximums above a framework, and the lowest pool where it would.

@@ -1,6 +1,11 @@
-//! Which pools are starved, and for how long they have been.
+//! Which pools are starved, for how long they have been, and which tasks they may take.
+//!
+//! A task that was launched after a pool's time was up, with the pool waiting and nothing changed, got its room by the
+//! order in that pool's presence. To kill it would only repeat that choice. It is spared for as long as it came late,
+//! and for at least [`LEAST_REPRIEVE`]. So under steady demand the kills stop, and a task that never ends still goes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tender_protocol::{Amount, DemandId, FrameworkId, PoolPath, Quantities, Time};
 
@@ -8,6 +13,8 @@ use crate::Allocator;
 use crate::allocator::units::DemandUnit;
 use crate::amounts::{capped, plus, scale};
 use crate::tree::{NodeId, Shares, Tree, below_minimum};
+
+const LEAST_REPRIEVE: Duration = Duration::from_secs(600);
 
 /// What a starved pool is below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,16 +30,35 @@ pub(super) struct Starved {
     pub(super) pool: NodeId,
     /// The units that wait in the pool and below it.
     pub(super) units: Vec<(FrameworkId, DemandId)>,
+    /// When its time would have been up, had it been starved ever since the last change.
+    first_due: Time,
+}
+
+impl Starved {
+    /// From when on the pool may take a task that was launched at this time.
+    pub(super) fn may_take_from(&self, launched: Time) -> Time {
+        if launched <= self.first_due {
+            launched
+        } else {
+            launched + launched.since(self.first_due).max(LEAST_REPRIEVE)
+        }
+    }
 }
 
 /// A timer for each pool that is starved, and each cause.
 #[derive(Default)]
-pub(super) struct Timers(BTreeMap<(Cause, PoolPath), Timer>);
+pub(super) struct Timers {
+    each: BTreeMap<(Cause, PoolPath), Timer>,
+    /// Since when each pool that has a timeout has waited with nothing changed.
+    steady_since: BTreeMap<PoolPath, Time>,
+}
 
 /// How long one pool has been starved for one cause.
 struct Timer {
     since: Time,
     due: Time,
+    /// Whether the pool is starved still, and is not only going on with its claims.
+    is_starved: bool,
     /// The pool's last claim was for more than ends the starving, and goes on until it is met.
     is_claiming: bool,
     /// How often the pool has used up a review and found nothing. It then goes behind the others.
@@ -41,15 +67,19 @@ struct Timer {
 
 impl Timers {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.each.is_empty() && self.steady_since.is_empty()
+    }
+
+    pub(super) fn note_change(&mut self) {
+        self.steady_since.clear();
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.0.values().map(|timer| timer.due).filter(|&due| due > now).min()
+        self.each.values().map(|timer| timer.due).filter(|&due| due > now).min()
     }
 
     pub(super) fn note_outcome(&mut self, pool: &Starved, is_claiming: bool, has_spent_review: bool) {
-        if let Some(timer) = self.0.get_mut(&(pool.cause, pool.path.clone())) {
+        if let Some(timer) = self.each.get_mut(&(pool.cause, pool.path.clone())) {
             timer.is_claiming = is_claiming;
             timer.overruns += u64::from(has_spent_review && !is_claiming);
         }
@@ -61,14 +91,23 @@ impl Timers {
     }
 
     fn overruns(&self, pool: &Starved) -> u64 {
-        self.0[&(pool.cause, pool.path.clone())].overruns
+        self.each[&(pool.cause, pool.path.clone())].overruns
     }
 
     /// Whether the pool's time is up, and it has found nothing to take.
     pub(super) fn has_no_victims(&self, pool: &PoolPath, now: Time) -> bool {
-        let timers = [Cause::Minimum, Cause::FairShare].map(|cause| self.0.get(&(cause, pool.clone())));
-        timers.iter().flatten().any(|timer| timer.due <= now)
-            && timers.iter().flatten().all(|timer| !timer.is_claiming)
+        self.of(pool).any(|timer| timer.is_starved && timer.due <= now)
+            && self.of(pool).all(|timer| !timer.is_claiming)
+    }
+
+    pub(super) fn due_in(&self, pool: &PoolPath, now: Time) -> Option<Duration> {
+        self.of(pool).filter(|timer| timer.due > now).map(|timer| timer.due.since(now)).min()
+    }
+
+    fn of(&self, pool: &PoolPath) -> impl Iterator<Item = &Timer> {
+        [Cause::Minimum, Cause::FairShare]
+            .into_iter()
+            .filter_map(|cause| self.each.get(&(cause, pool.clone())))
     }
 
     /// Starts and resets timers, and returns the pools that are due: those below a minimum first.
@@ -82,25 +121,37 @@ impl Timers {
                 }
             }
         }
-        let old = std::mem::take(&mut self.0);
+        let Timers { each: old, steady_since } = std::mem::take(self);
         let mut starved = Vec::new();
         for (pool, units) in waiting {
             let (path, settings) = (tree.pool_path(pool), tree.settings(pool));
+            let steady_since = steady_since.get(path).copied().unwrap_or(now);
+            if !units.is_empty() {
+                self.steady_since.insert(path.clone(), steady_since);
+            }
             for (cause, timeout) in
                 [(Cause::Minimum, settings.preempt_after), (Cause::FairShare, settings.fair_preempt_after)]
             {
                 let Some(timeout) = timeout else { continue };
                 let timer = old.get(&(cause, path.clone()));
                 let is_claiming = timer.is_some_and(|timer| timer.is_claiming);
-                if !is_claiming && !units.iter().any(|unit| cause.starves(tree, shares, pool, unit)) {
+                let is_starved = units.iter().any(|unit| cause.starves(tree, shares, pool, unit));
+                if !(is_starved || is_claiming) {
                     continue;
                 }
                 let (since, overruns) = timer.map_or((now, 0), |timer| (timer.since, timer.overruns));
                 let due = since + timeout;
-                self.0.insert((cause, path.clone()), Timer { since, due, is_claiming, overruns });
+                self.each
+                    .insert((cause, path.clone()), Timer { since, due, is_starved, is_claiming, overruns });
                 if due <= now {
                     let units = units.iter().map(|unit| (unit.framework, unit.demand)).collect();
-                    starved.push(Starved { cause, path: path.clone(), pool, units });
+                    starved.push(Starved {
+                        cause,
+                        path: path.clone(),
+                        pool,
+                        units,
+                        first_due: steady_since + timeout,
+                    });
                 }
             }
         }
@@ -117,13 +168,13 @@ impl Cause {
         let (held, share) = (shares.held(pool), shares.share(pool));
         let level = |amounts: &_| shares.level(amounts, &unit.total);
         match self {
-            Cause::Minimum => below_minimum(held, tree.min(pool), &unit.total) && level(held) < level(share),
+            Cause::Minimum => is_below_minimum_for(held, tree.min(pool), unit) && level(held) < level(share),
             Cause::FairShare => {
-                // As in Hadoop, the threshold is rounded down to a whole slot; but to hold nothing is to starve.
+                // As in Hadoop, the threshold is rounded down to a whole slot; but less than one task is too little.
                 let slot = capped(&unit.total, unit.total.iter().map(|(kind, _)| (kind, Amount::whole(1))));
                 let threshold = level(&scale(share, |_| tree.settings(pool).fair_preempt_below.as_f64()));
                 level(&plus(held, &slot)) <= threshold
-                    || (level(held) < threshold && level(held) == level(&Quantities::default()))
+                    || (level(held) < threshold && level(held) < level(&unit.total))
             }
         }
     }
@@ -133,10 +184,19 @@ impl Cause {
         let (held, min) = (shares.held(pool), tree.min(pool));
         let after = plus(held, &unit.total);
         let limited = || min.iter().filter(|(kind, _)| unit.total.get(kind) > Amount::ZERO);
-        // A task that is larger than the whole minimum would otherwise never be let in.
-        let is_within_minimum = below_minimum(held, min, &unit.total)
-            && limited().all(|(kind, min)| after.get(&kind) <= min || held.get(&kind) == Amount::ZERO);
-        shares.level(&after, &unit.total) <= shares.level(shares.share(pool), &unit.total)
-            && (self == Cause::FairShare || is_within_minimum)
+        // A driver holds some memory, and is no task.
+        let runs_none = unit.total.iter().any(|(kind, _)| held.get(&kind) == Amount::ZERO);
+        let level = |amounts: &_| shares.level(amounts, &unit.total);
+        // A task that is larger than the whole minimum, or share, would otherwise never be let in.
+        let is_within_share = level(&after) <= level(shares.share(pool))
+            || (runs_none && level(held) < level(shares.share(pool)));
+        let is_within_minimum = is_below_minimum_for(held, min, unit)
+            && (runs_none || limited().all(|(kind, min)| after.get(&kind) <= min));
+        is_within_share && (self == Cause::FairShare || is_within_minimum)
     }
+}
+
+/// A minimum of GPUs is no claim on CPUs. It is one on what a driver needs, since the GPUs can be had only through that.
+fn is_below_minimum_for(held: &Quantities, min: &Quantities, unit: &DemandUnit<'_>) -> bool {
+    below_minimum(held, min, if unit.is_driver { min } else { &unit.total })
 }

@@ -1,13 +1,13 @@
 //! Choosing what to end on one agent so that one task fits.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tender_protocol::{AgentId, Amount, OfferId, PoolPath, Quantities, Resources, TaskId, Time};
+use tender_protocol::{AgentId, OfferId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::TaskGroup;
+use super::entitlement::{Entitlement, Given};
 use crate::amounts::{coverage, least, minus, scale, sum};
-use crate::tree::{NodeId, Shares, Tree, below_minimum};
+use crate::tree::NodeId;
 
 /// What can be taken from a framework.
 #[derive(Clone)]
@@ -67,50 +67,57 @@ impl Candidate {
     }
 }
 
+/// A candidate that is to end, with the agent on which it can start again if it is only moved.
+pub(super) type Choice = (Rc<Candidate>, Option<AgentId>);
+
+/// How far a search may go.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    /// To what is beyond its pools' fair shares, and what can start elsewhere at once.
+    Harmless,
+    /// To all that the taker is entitled to.
+    Owed,
+}
+
 /// What is missing for one task, and who may be made to give it.
 pub(super) struct Search<'a> {
-    pub(super) tree: &'a Tree,
-    pub(super) shares: &'a Shares,
-    /// The starved pool. It would gain nothing from its own tasks.
-    pub(super) taker: NodeId,
-    /// The task is for a pool below a firm minimum. Only then can minimums that do not all fit be at odds.
-    pub(super) is_needy: bool,
+    pub(super) entitlement: Entitlement<'a>,
     pub(super) lacking: Quantities,
     /// What all the tasks that are to be claimed lack here. One large victim may do for many.
     pub(super) lacking_for_all: Quantities,
-    /// The pool whose maximum is in the way, and which must therefore give from within.
-    pub(super) within: Option<NodeId>,
+    /// Gives another agent with room for a candidate, beside those that have been chosen.
+    pub(super) refuge: &'a dyn Fn(&Candidate, &[Choice]) -> Option<AgentId>,
 }
 
 impl Search<'_> {
     /// Chooses the victims: offers first; then as few tasks as it can find, and of equals the newest.
-    pub(super) fn choose(&self, mut candidates: Vec<Rc<Candidate>>) -> Option<Vec<Rc<Candidate>>> {
+    pub(super) fn choose(&self, mut candidates: Vec<Rc<Candidate>>, reach: Reach) -> Option<Vec<Choice>> {
         let mut chosen = Vec::new();
-        let mut given = BTreeMap::new();
+        let mut given = Given::new();
         let mut lacking = self.lacking.clone();
         // Ranking is the costly part, so it is repeated only when what is lacking has changed much.
         while !lacking.is_empty() {
             candidates.retain(|candidate| coverage(&candidate.here, &lacking) > 0);
-            candidates.sort_by_cached_key(|candidate| self.merit(candidate, &lacking));
+            candidates.sort_by_cached_key(|candidate| self.merit(candidate, &lacking, reach));
             let half = scale(&lacking, |_| 0.5);
             loop {
                 // Giving only lowers holdings, so those that are passed over stay out.
-                let best =
-                    std::iter::from_fn(|| candidates.pop()).find(|next| self.may_give(next, &given))?;
-                for node in self.tree.path(best.node) {
+                let mut rest = std::iter::from_fn(|| candidates.pop());
+                let (best, moves_to) = rest.find_map(|next| self.consider(next, (&given, &chosen), reach))?;
+                for node in self.entitlement.tree.path(best.node).filter(|_| moves_to.is_none()) {
                     *given.entry(node).or_default() += &best.total;
                 }
                 lacking -= &best.here;
                 let is_like_next = candidates.last().is_some_and(|next| next.here == best.here);
-                chosen.push(best);
+                chosen.push((best, moves_to));
                 if !(is_like_next && lacking.contains(&half)) || lacking.is_empty() {
                     break;
                 }
             }
         }
         // A later choice may have made an earlier one needless.
-        let mut freed = sum(chosen.iter().map(|candidate| &candidate.here));
-        chosen.retain(|candidate| {
+        let mut freed = sum(chosen.iter().map(|(candidate, _)| &candidate.here));
+        chosen.retain(|(candidate, _)| {
             let without = minus(&freed, &candidate.here);
             let is_needed = !without.contains(&self.lacking);
             if !is_needed {
@@ -122,34 +129,37 @@ impl Search<'_> {
     }
 
     /// How good a victim the candidate is. Higher is better.
-    fn merit(&self, candidate: &Candidate, lacking: &Quantities) -> impl Ord + use<> {
+    fn merit(&self, candidate: &Candidate, lacking: &Quantities, reach: Reach) -> impl Ord + use<> {
         let per_kill = |whole| coverage(&candidate.here, whole) / candidate.kills().max(1);
         let is_offer = candidate.kills() == 0;
-        (is_offer, candidate.is_warned, per_kill(lacking), per_kill(&self.lacking_for_all), candidate.key)
+        let left_with = (reach == Reach::Owed).then(|| self.entitlement.left_with(candidate));
+        (
+            is_offer,
+            candidate.is_warned,
+            per_kill(lacking),
+            left_with,
+            per_kill(&self.lacking_for_all),
+            candidate.key,
+        )
     }
 
-    /// No pool on the victim's side may fall below its share: neither on the whole, nor in what is fought over.
-    /// An offer runs nothing, and may be taken from any pool that is above.
-    fn may_give(&self, candidate: &Candidate, given: &BTreeMap<NodeId, Quantities>) -> bool {
-        let keeps_share = |node: NodeId| {
-            let before = minus(self.shares.held(node), given.get(&node).unwrap_or(&Quantities::default()));
-            let (after, share) = (minus(&before, &candidate.total), self.shares.share(node));
-            let level = |amounts: &Quantities| self.shares.level(amounts, &candidate.total);
-            let mut contested =
-                self.lacking.iter().filter(|(kind, _)| candidate.total.get(kind) > Amount::ZERO);
-            match candidate.holding {
-                Holding::Offer(_) => contested.any(|(kind, _)| before.get(&kind) > share.get(&kind)),
-                Holding::Tasks(_) => {
-                    self.tree.settings(node).preemptible
-                        && (self.is_needy || !below_minimum(&after, self.tree.min(node), &candidate.total))
-                        && level(&after) >= level(share)
-                        && contested.all(|(kind, _)| after.get(&kind) >= share.get(&kind))
-                }
-            }
-        };
-        let is_in = |pool| self.tree.path(candidate.node).any(|node| node == pool);
-        !is_in(self.taker)
-            && self.within.is_none_or(is_in)
-            && self.tree.branch(candidate.node, self.taker).skip(1).all(keeps_share)
+    /// The candidate as a victim, if it may be one beside those so far.
+    fn consider(
+        &self,
+        candidate: Rc<Candidate>,
+        (given, chosen): (&Given, &[Choice]),
+        reach: Reach,
+    ) -> Option<Choice> {
+        let entitlement = &self.entitlement;
+        if !entitlement.may_touch(&candidate) {
+            return None;
+        }
+        if entitlement.is_surplus(&candidate, given, &self.lacking) {
+            return Some((candidate, None));
+        }
+        // A task that is moved counts against its maximums as before.
+        let refuge = entitlement.within.is_none().then(|| (self.refuge)(&candidate, chosen)).flatten();
+        let is_taken = refuge.is_some() || (reach == Reach::Owed && entitlement.is_owed(&candidate, given));
+        is_taken.then_some((candidate, refuge))
     }
 }

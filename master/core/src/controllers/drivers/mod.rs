@@ -4,6 +4,7 @@
 //! task to wait for, and no exit status goes missing. A run's token is valid from the one to the other, which
 //! leaves an earlier run no say, wherever it may still be running.
 
+mod places;
 mod queue;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -159,6 +160,9 @@ impl Drivers {
     /// Declares or drops the demand of the first driver in each lane. Says whether offers are to be made again.
     pub(crate) fn review_queue(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) -> bool {
         let Some(firsts) = self.queue.take_review(&view.allocator.largest_total()) else { return false };
+        if firsts.iter().any(|&id| self.blocking_limit(view, id).is_some()) {
+            self.reclaim_places(view);
+        }
         for id in firsts {
             match (self.stages[&id], self.blocking_limit(view, id)) {
                 (Stage::Queued, None) => self.declare_demand(view, autoscaler, id),

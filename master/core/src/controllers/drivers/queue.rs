@@ -1,16 +1,18 @@
-//! The limit on what drivers hold together, the queue of those beyond it, and why a driver waits.
+//! The queue of the drivers that have no place, and why a driver waits.
 //!
-//! A driver gets its place with its first offer, and keeps it until its framework ends. So one that no agent suits
-//! takes nobody's place, and one that has crashed never waits behind others while its tasks run.
+//! A driver gets its place with its first offer, and keeps it while its framework has tasks. So one that no agent
+//! suits takes nobody's place, and one that has crashed never waits behind others while its tasks run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{
-    Constraint, FrameworkId, PoolPath, Priority, Quantities, Refusal, Resources, User, Waiting,
+    Constraint, FrameworkId, PoolPath, Priority, Quantities, Reason, Refusal, Resources, User, Waiting,
 };
 
+use super::places::Places;
 use super::{Drivers, Stage, driver_of};
 use crate::cluster::View;
+use crate::state::Detached;
 
 /// What makes queued drivers alike. Only the first of a lane declares demand, and the policy ranks those that do.
 type Lane = (PoolPath, User, Priority, Resources, Vec<Constraint>);
@@ -20,9 +22,7 @@ type Lane = (PoolPath, User, Priority, Resources, Vec<Constraint>);
 pub(super) struct DriverQueue {
     lanes: BTreeMap<Lane, BTreeSet<FrameworkId>>,
     queued: BTreeMap<FrameworkId, Lane>,
-    places: BTreeMap<FrameworkId, (PoolPath, Quantities)>,
-    /// What the drivers with places hold in each pool with those below it, and in the cluster.
-    held: BTreeMap<Option<PoolPath>, Quantities>,
+    places: Places,
     /// Whether anything has changed that bears on which drivers are to declare demand.
     pub(super) is_stale: bool,
     /// The size of the cluster at the last review.
@@ -31,7 +31,7 @@ pub(super) struct DriverQueue {
 
 impl DriverQueue {
     pub(super) fn place_of(&self, id: FrameworkId) -> Option<&Quantities> {
-        self.places.get(&id).map(|(_, amounts)| amounts)
+        self.places.of(id)
     }
 
     pub(super) fn remove(&mut self, id: FrameworkId) {
@@ -41,19 +41,7 @@ impl DriverQueue {
         {
             self.lanes.remove(&lane);
         }
-        if let Some((pool, amounts)) = self.places.remove(&id) {
-            self.change_held(&pool, |held| *held -= &amounts);
-        }
-    }
-
-    fn change_held(&mut self, pool: &PoolPath, change: impl Fn(&mut Quantities)) {
-        for scope in pool.lineage().map(Some).chain([None]) {
-            let mut held = self.held.remove(&scope).unwrap_or_default();
-            change(&mut held);
-            if !held.is_empty() {
-                self.held.insert(scope, held);
-            }
-        }
+        self.places.remove(id);
     }
 
     /// The first driver of each lane, if anything has changed since the last call.
@@ -73,9 +61,7 @@ impl Drivers {
         let (spec, Some(driver)) = (stored.spec(), stored.driver()) else { return };
         queue.remove(id);
         if has_place {
-            let amounts = driver.resources.quantities();
-            queue.change_held(&spec.pool, |held| *held += amounts);
-            queue.places.insert(id, (spec.pool, amounts.clone()));
+            queue.places.add(id, spec.pool, spec.user, driver.resources.quantities().clone());
         } else {
             let lane =
                 (spec.pool, spec.user, spec.priority, driver.resources.clone(), driver.constraints.clone());
@@ -84,10 +70,30 @@ impl Drivers {
         }
     }
 
+    /// Sends drivers back to the queue that hold more than their users' shares and have no tasks, the newest first.
+    pub(super) fn reclaim_places(&mut self, view: &View<'_>) {
+        for id in Vec::from_iter(self.queue.places.holders()) {
+            let is_idle = self.stages.get(&id) == Some(&Stage::Running) && view.tasks.counts_of(id).live == 0;
+            let run = view.registry.detached(id).and_then(Detached::running);
+            // Until its agents have reported, a new leader does not know which frameworks have tasks.
+            if let Some(run) = run.filter(|_| is_idle && !view.agents.is_recovering())
+                && self.queue.places.is_in_excess(view, id)
+            {
+                self.set_place(view, id, false);
+                self.end_run(
+                    run.task,
+                    Some(Reason::Reported(
+                        "it had no tasks, and another user's driver needed its place".into(),
+                    )),
+                );
+            }
+        }
+    }
+
     /// The limit that keeps a queued driver from having a place, if any does.
     pub(super) fn blocking_limit(&self, view: &View<'_>, id: FrameworkId) -> Option<Waiting> {
         let (.., resources, _) = self.queue.queued.get(&id)?;
-        self.limit_on(view, id, resources)
+        self.queue.places.limit_on(view, id, resources.quantities())
     }
 
     /// Checks that a driver which replaces another fits in its place.
@@ -98,34 +104,12 @@ impl Drivers {
         resources: &Resources,
     ) -> Result<(), Refusal> {
         let grows = self.queue.place_of(id).is_some_and(|place| !place.contains(resources.quantities()));
-        match self.limit_on(view, id, resources).filter(|_| grows) {
+        match self.queue.places.limit_on(view, id, resources.quantities()).filter(|_| grows) {
             Some(Waiting::DriverLimit { kind, held, limit, .. }) => Err(Refusal::Invalid(format!(
                 "its driver cannot grow: others hold {kind}:{held}, and the policy's max_drivers allows {kind}:{limit}"
             ))),
             _ => Ok(()),
         }
-    }
-
-    /// The limit of a pool or of the cluster that a driver of this size would exceed.
-    fn limit_on(&self, view: &View<'_>, id: FrameworkId, resources: &Resources) -> Option<Waiting> {
-        let (queue, total) = (&self.queue, &view.allocator.largest_total());
-        let of_pools =
-            view.allocator.maximums_above(id).map(|(pool, max)| (Some(pool.clone()), max.to_vec()));
-        of_pools.chain([(None, total.iter().collect())]).find_map(|(pool, whole)| {
-            let mut held = queue.held.get(&pool)?.clone();
-            if let Some(own) = queue.place_of(id) {
-                held -= own;
-            }
-            // Where there is no other, one is let in whatever its size.
-            let held = Some(held).filter(|held| !held.is_empty())?;
-            let limit = view.policy.max_drivers(&whole.iter().cloned().collect(), total);
-            let is_exceeded = |kind: &_| {
-                let needed = resources.get(kind);
-                needed.milli() > 0 && held.get(kind) + needed > limit.get(kind)
-            };
-            let kind = whole.into_iter().map(|(kind, _)| kind).find(is_exceeded)?;
-            Some(Waiting::DriverLimit { pool, held: held.get(&kind), limit: limit.get(&kind), kind })
-        })
     }
 
     /// Why a framework waits: what the allocator says, in the light of the framework's driver.

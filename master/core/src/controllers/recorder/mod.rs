@@ -9,6 +9,7 @@ mod outbox;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tender_allocator::PastUse;
 use tender_protocol::messages::history::Sample;
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::{AgentId, FrameworkId, TaskId, Time, Version, codec, limits};
@@ -28,6 +29,8 @@ const IDLE_DELAY: Duration = Duration::from_secs(30);
 const CONFIRMATION_DELAY: Duration = Duration::from_secs(10);
 /// How many recorded ends an agent is told of without that delay.
 const MOST_UNCONFIRMED: usize = 1024;
+/// How long past use is left out of batches after it has been in one, for each pool and user that it has.
+const PAST_USE_REST: Duration = Duration::from_millis(10);
 const BATCH_BYTES: usize = 512 << 10;
 /// How many samples, and as many changes in the workers, wait for a batch.
 const MOST_WAITING: usize = 1024;
@@ -42,6 +45,7 @@ pub(crate) struct Recorder {
     last_sample: Option<Sample>,
     workers: Vec<(Time, u64)>,
     last_workers: Option<u64>,
+    past_use_due: Time,
     /// When what is pending is to be cut into batches.
     due: Option<Time>,
     outbox: Outbox,
@@ -223,6 +227,7 @@ impl Recorder {
         let mut batch = Batch {
             samples: std::mem::take(&mut self.samples),
             workers: std::mem::take(&mut self.workers),
+            past_use: self.take_past_use(view),
             follows_loss: std::mem::take(&mut self.has_lost_some),
             ..empty.clone()
         };
@@ -242,6 +247,13 @@ impl Recorder {
             self.outbox.push(batch, all_kept);
         }
         self.propose(view.now);
+    }
+
+    /// The allocator's past use, unless that has been stored a moment ago, or there is none and has been none.
+    fn take_past_use(&mut self, view: &View<'_>) -> Option<PastUse> {
+        let past_use = (self.past_use_due <= view.now).then(|| view.allocator.past_use(view.now))?;
+        self.past_use_due = view.now + PAST_USE_REST * past_use.consumers() as u32;
+        (past_use.consumers() + view.registry.past_use.consumers() > 0).then_some(past_use)
     }
 
     fn propose(&mut self, now: Time) {

@@ -63,6 +63,7 @@ pub(super) fn command(id: TaskId, resources: &str) -> TaskSpec {
 
 pub(super) fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
     HeldTask {
+        max_time: None,
         id,
         name: None,
         kind: TaskKind::Command,

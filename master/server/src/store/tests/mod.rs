@@ -209,6 +209,7 @@ fn full_batch() -> Arc<Batch> {
     Arc::new(Batch {
         mark: Mark { framework: id.framework, at: Time(12) },
         follows_loss: true,
+        past_use: None,
         samples: vec![Sample { at: Time(9), totals, pools: vec![(framework.pool.clone(), used)] }],
         frameworks: vec![FrameworkUpdate {
             id: id.framework,

@@ -1,0 +1,45 @@
+//! What a running task would need of another agent, to start again there.
+
+use tender_protocol::Resources;
+
+use super::Allocator;
+use crate::account::Account;
+use crate::framework::Framework;
+use crate::shapes::{Requirements, names_something};
+
+/// Which demand a task came from is not known. So it must meet all of its framework's, and with none of those, find an
+/// agent with the same attributes that is no older.
+pub(super) struct Relocation<'a> {
+    pub(super) requirements: Requirements,
+    like: Option<&'a Account>,
+}
+
+impl Relocation<'_> {
+    /// Whether the agent would do as well as far as is known, beyond the requirements.
+    pub(super) fn allows(&self, to: &Account) -> bool {
+        self.like.is_none_or(|from| to.spec.attributes == from.spec.attributes)
+    }
+}
+
+impl Allocator {
+    pub(super) fn relocation<'a>(
+        &self,
+        framework: &Framework,
+        held: &Resources,
+        from: &'a Account,
+    ) -> Relocation<'a> {
+        let all = || framework.demands.values().map(|declared| self.shapes.requirements(declared.shape));
+        let constraints = all().flat_map(|requirements| requirements.constraints.clone()).collect();
+        let is_known = all().any(|requirements| requirements.task.is_some());
+        let keeps_names = !held.volumes().is_empty()
+            || all().flat_map(|requirements| &requirements.task).any(names_something);
+        let task = Some(if keeps_names { held.clone() } else { held.quantities().clone().into() });
+        let newest = all().map(|requirements| requirements.version).max();
+        let version = newest.filter(|_| is_known).unwrap_or(from.spec.version);
+        let scope = self.ledger.scope(&framework.spec.pool);
+        Relocation {
+            requirements: Requirements { task, constraints, version, scope },
+            like: (!is_known).then_some(from),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The time limits that a task is given beyond its own, and telling the allocator when it will have ended.
+
+use std::time::Duration;
+
+use tender_protocol::{OfferId, TaskId, TaskSpec, Work};
+
+use super::Core;
+
+impl Core {
+    /// Gives a task its pool's time limit if it has none, and keeps it to the time for which its offers are lent. One
+    /// that asks for more than its pool allows is refused, since to cut it short would waste all that it had done.
+    pub(super) fn limit_time(&mut self, task: &mut TaskSpec, offers: &[OfferId]) -> Result<(), String> {
+        let (Work::Command(process) | Work::Executor(process)) = &mut task.work else { return Ok(()) };
+        let (allocator, own) = (self.allocator.query(), &mut process.supervision.max_time);
+        let of_pool = allocator.max_time_in_pool(task.id.framework);
+        if let Some((own, most)) = own.zip(of_pool).filter(|(own, most)| own > most) {
+            let [own, most] = [own, most].map(humantime::format_duration);
+            return Err(format!("its time limit is {own}, and the max_time of its pool is {most}"));
+        }
+        *own = [*own, of_pool, allocator.lent_for(offers)].into_iter().flatten().min();
+        Ok(())
+    }
+
+    /// Tells the allocator of the time limit of a live task, if it has one.
+    pub(super) fn expect_end(&mut self, id: TaskId, max_time: Option<Duration>) {
+        if let Some(max_time) = max_time
+            && let Some(task) = self.tasks.get(id).filter(|task| task.is_live())
+        {
+            self.allocator.expect_end(
+                id,
+                task.epoch.agent,
+                task.resources.quantities(),
+                task.launched + max_time,
+            );
+        }
+    }
+}
