@@ -89,6 +89,7 @@ impl World {
                     user_limit,
                     preempt_after,
                     fair_preempt_after,
+                    half_life: (rng.u8(..4) == 0).then_some(Duration::from_secs(5)),
                     ..PoolPolicy::default()
                 },
             )
@@ -219,11 +220,12 @@ impl World {
 
     fn launched(&mut self, offer: &Offer, resources: Resources) {
         self.launches += 1;
-        self.tasks.push((
-            TaskId { framework: offer.framework, incarnation: 1, number: self.launches },
-            offer.agent,
-            resources,
-        ));
+        let task = TaskId { framework: offer.framework, incarnation: 1, number: self.launches };
+        if self.rng.bool() {
+            let by = self.cluster.now + Duration::from_secs(self.rng.u64(..900));
+            self.cluster.allocator.expect_end(task, offer.agent, resources.quantities(), by);
+        }
+        self.tasks.push((task, offer.agent, resources));
     }
 
     fn end(&mut self, task: TaskId) {

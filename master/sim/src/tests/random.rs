@@ -16,7 +16,7 @@ enum Work {
     Lasting,
     /// A few tasks that do.
     Finite,
-    /// No end of tasks that do, all of one shape.
+    /// No end of tasks that do.
     Endless,
 }
 
@@ -42,14 +42,15 @@ impl Case {
         let rng = &mut Rng::with_seed(seed);
         let orders =
             ["order = 'drf'", "order = 'fair'", "order = 'capacity'", "order = 'priority'", "order = 'fifo'"];
-        // Under the last two, a pool's place changes with its next framework, so it has no steady share.
-        let orders = &orders[..if work == Work::Endless { 3 } else { 5 }];
-        let mut policy = sometimes(rng, 1, orders)
+
+        let mut policy = sometimes(rng, 1, &orders)
             + &sometimes(rng, 2, &["placement = 'spread'", "placement = 'least-free'"]);
+        policy += &sometimes(rng, 4, &["half_life = '1m'"]);
+        policy += &sometimes(rng, 6, &["users.ana.max = 'cpus:5'"]);
         let mut maximums = Vec::new();
         for pool in POOLS {
             policy += &format!("[pools.'{pool}']\nweight = {}\npriority = {}\n", rng.u8(..4), rng.u8(..2));
-            policy += &sometimes(rng, 3, orders);
+            policy += &sometimes(rng, 3, &orders);
             policy +=
                 &sometimes(rng, 2, &["min = 'cpus:2'", "min = 'cpus:6;mem:6'", "min = '30%'", "min = '60%'"]);
             policy += &sometimes(rng, 2, &["preempt_after = '3s'"]);
@@ -68,12 +69,9 @@ impl Case {
         }
         let mut jobs = Vec::new();
         for _ in 0..rng.u8(2..8) {
-            let (pool, shape, is_gang) = (
-                rng.choice(POOLS).unwrap(),
-                rng.choice(SHAPES).unwrap(),
-                rng.u8(..5) == 0 && work != Work::Endless,
-            );
-            let shape = if work == Work::Endless { SHAPES[seed as usize % 4] } else { shape };
+            let (pool, shape, is_gang) =
+                (rng.choice(POOLS).unwrap(), rng.choice(SHAPES).unwrap(), rng.u8(..5) == 0);
+
             let tasks = if is_gang {
                 rng.u32(1..5)
             } else {
@@ -89,6 +87,9 @@ impl Case {
             } else {
                 String::new()
             };
+            if work != Work::Lasting {
+                more += &sometimes(rng, 2, &[", max_time = '40s'"]);
+            }
             sim = sim.job(rng.choice(["ana", "bo"]).unwrap(), &more);
             jobs.push((pool, shape.parse().unwrap()));
         }
@@ -152,7 +153,9 @@ fn with_steady_demand_the_kills_stop() {
 fn under_turnover_limits_hold_and_all_that_can_run_does() {
     for case in cases(Work::Finite) {
         let is_hopeless = |why: &Waiting| match why {
-            Waiting::AtMaximum { needed, maximum, .. } => needed > maximum,
+            Waiting::AtMaximum { needed, maximum, .. } | Waiting::AtUserMaximum { needed, maximum, .. } => {
+                needed > maximum
+            }
             // It is behind one that is hopeless.
             Waiting::PoolJobLimit(..) => true,
             _ => why.needs_another_agent(),
@@ -166,7 +169,7 @@ fn under_turnover_limits_hold_and_all_that_can_run_does() {
 }
 
 #[test]
-fn under_endless_turnover_of_like_tasks_the_kills_stop() {
+fn under_endless_turnover_the_kills_stop() {
     for case in cases(Work::Endless) {
         if case.kills_until("3m") != case.kills_until("5m") {
             case.fail("the kills go on");

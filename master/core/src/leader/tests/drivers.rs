@@ -173,6 +173,51 @@ fn drivers_hold_a_tenth_but_for_the_first_and_the_rest_queue_in_order() {
 }
 
 #[test]
+fn users_share_the_drivers_part_and_an_idle_driver_beyond_its_share_gives_way() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    let of_ana = [(); 5].map(|()| harness.submit("cpus:0.1"));
+    let runs = harness.started();
+    assert_eq!(runs.len(), 4);
+    let busy = harness.scheduler(&runs[3].1);
+    let [_] = harness.launch(busy);
+
+    let bo = harness.connect("bo", PeerKind::Client);
+    let of_bo = [(); 3].map(|()| harness.submission(bo, framework_info(), driver("cpus:0.1")).unwrap().0);
+    assert!(harness.started().iter().map(|(task, _)| task.framework).eq(of_bo[..2].iter().copied()));
+    let is_queued = |id| harness.state(id) == FrameworkState::Queued;
+    assert_eq!(of_ana.map(is_queued), [false, true, true, false, true]);
+}
+
+#[test]
+fn drivers_leave_most_of_a_users_maximum_to_their_tasks() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    harness.set_policy("users.ana.max = 'cpus:1'");
+    for _ in 0..3 {
+        harness.submit("cpus:0.1");
+    }
+    assert_eq!(harness.started().len(), 1);
+}
+
+#[test]
+fn a_minimum_of_any_resource_has_tasks_preempted_for_a_driver() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    harness.set_policy("preempt_grace = '0s'\n[pools.ana]\nmin = 'mem:64'\npreempt_after = '1s'");
+    let flood = harness.scheduler("bo");
+    let [.., newest] = harness.launch::<4>(flood);
+    harness.submit("cpus:0.1");
+    for _ in 0..4 {
+        harness.wait(Duration::from_secs(1));
+    }
+    let kills = harness.take(|effect| {
+        if let Effect::ToAgent(_, ToAgent::Kill(task, _)) = effect { Some(*task) } else { None }
+    });
+    assert_eq!(kills, [newest]);
+}
+
+#[test]
 fn drivers_leave_most_of_a_pools_maximum_to_its_tasks() {
     let mut harness = Harness::new();
     harness.agent("a", vec![]);
