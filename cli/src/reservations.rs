@@ -66,7 +66,7 @@ pub(crate) enum VolumeCommand {
 /// The `--pool` flag.
 #[derive(Args)]
 pub(crate) struct Pool {
-    /// The pool [default: the one that your frameworks go to]
+    /// The pool, which is found as for `tender run` [default: the one that your frameworks go to]
     #[arg(long)]
     pool: Option<PoolPath>,
 }

@@ -87,3 +87,23 @@ fn a_sandbox_or_a_volume_that_outgrows_its_size_stops_its_task() {
     briefly("head -c 99999 /dev/urandom >> db/file").fails("grew past");
     briefly("truncate -s 1500000 db/file").succeeds();
 }
+
+#[test]
+fn a_pool_that_a_user_names_is_beneath_their_own_for_every_command() {
+    let scratch = Scratch::new();
+    let _daemons = [scratch.master(""), scratch.agent("a1", "--resources cpus:4;mem:4096;disk:1000")];
+    scratch.write("ana.toml", scratch.ok("tender token create --user ana"));
+    let as_ana = |command: &str| scratch.ok(&format!("tender --access ana.toml {command} --pool etl"));
+    as_ana("reserve a1 cpus:1");
+    as_ana("volume create db --agent a1 --size 10");
+    // No agent has so many CPUs, so the job waits, and the machine needs no such account.
+    let job = scratch.sleepers("job", "--access ana.toml --pool etl --volume db --cpus 99");
+    for listing in ["reservations", "volume list", "frameworks"] {
+        assert_eq!(scratch.column(listing, "pool"), ["ana/etl"]);
+    }
+    drop(job);
+
+    as_ana("unreserve a1");
+    as_ana("volume destroy db");
+    assert!(scratch.listing("reservations").is_empty() && scratch.listing("volume list").is_empty());
+}

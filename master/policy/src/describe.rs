@@ -165,6 +165,12 @@ impl Display for Policy {
         let rules = if rules.is_empty() { "no pool".into() } else { rules.join(", else ") };
         let others = if self.file.undeclared_pools == Some(false) { "refused" } else { "made on demand" };
         writeln!(f, "\nA framework goes to {rules}. Undeclared pools are {others}.")?;
+        if self.has_own_pools {
+            writeln!(
+                f,
+                "A pool that a user names goes beneath their own, unless an operator has declared or reserved for it."
+            )?;
+        }
         for (user, table) in &self.file.users {
             let mut facts = Facts::default();
             facts.add("max_running", table.max_running);

@@ -6,9 +6,9 @@ use std::str::FromStr;
 use tender_protocol::text::Text;
 use tender_protocol::{Attributes, PoolPath, Refusal, User, limits};
 
-use super::Policy;
 use super::file::{Declared, PoolRule};
 use super::values::{PoolKey, Who};
+use super::{Claims, Policy};
 
 /// What is known of a framework as it subscribes.
 pub struct Applicant<'a> {
@@ -139,15 +139,19 @@ impl Policy {
         self
     }
 
-    /// The pool that a new framework goes to, if it may submit there.
-    pub fn pool_for(&self, applicant: &Applicant<'_>) -> Result<PoolPath, Refusal> {
+    /// The pool that a new framework goes to, if it may submit there. `claims` is called only if a user names a pool.
+    pub fn pool_for<'a>(
+        &self,
+        applicant: &Applicant<'_>,
+        claims: impl FnOnce() -> Claims<'a>,
+    ) -> Result<PoolPath, Refusal> {
         if let Some(pool) = applicant.requested.filter(|_| self.grants_requests) {
             return Ok(pool.clone());
         }
         let user = applicant.user;
         let requested = applicant.requested.map(|pool| self.resolve_request(pool));
         let applicant = &Applicant { requested: requested.as_ref(), ..*applicant };
-        let pool = self.first_match(applicant)?.ok_or_else(|| {
+        let mut pool = self.first_match(applicant)?.ok_or_else(|| {
             Refusal::Forbidden(match applicant.requested {
                 Some(pool) => {
                     format!("the policy has no rule that puts {user} in the pool {pool}; see `tender pools`")
@@ -156,6 +160,9 @@ impl Policy {
             })
         })?;
         self.check_exists(&pool)?;
+        if self.has_own_pools && requested.is_some() && !applicant.is_operator {
+            pool = self.confine(pool, applicant, &claims())?;
+        }
         let submitters = self.inherited(&pool, |table| table.submit.as_ref());
         if applicant.is_operator || submitters.is_none_or(|list| applicant.is_among(list)) {
             return Ok(pool);
@@ -163,6 +170,13 @@ impl Policy {
         Err(Refusal::Forbidden(format!(
             "the policy does not let {user} submit to the pool {pool}; name another, or ask an operator"
         )))
+    }
+
+    /// The pool that the default rules give a framework that names none.
+    pub(super) fn default_pool(&self, applicant: &Applicant<'_>) -> Result<PoolPath, Refusal> {
+        let applicant = &Applicant { requested: None, ..*applicant };
+        let filled = self.file.default_pool.iter().flat_map(|template| template.0.fill(applicant)).next();
+        Ok(filled.as_deref().unwrap_or(applicant.user.as_str()).parse()?)
     }
 
     /// The pool that a request means. A pool may be asked for as in Hadoop: as `root.a.b` or `a.b`, or where none

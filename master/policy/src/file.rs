@@ -17,6 +17,9 @@ use super::values::{FairBy, PoolKey, Size, Timeout, UpTo, UserKey, Who};
 /// unknown one is found only after parsing.
 pub(super) type ModuleName = Spanned<String>;
 
+/// How the TOML begins that was converted from another format. It is all that tells such a stored policy apart.
+pub(super) const CONVERTED: &str = "# Converted from ";
+
 /// A policy as TOML.
 pub struct Document {
     /// The TOML, which is the file itself unless that had another format.

@@ -11,6 +11,7 @@ mod file;
 #[cfg(feature = "files")]
 mod hadoop;
 mod modules;
+mod own_pools;
 mod settings;
 #[cfg(feature = "files")]
 mod source;
@@ -22,6 +23,7 @@ mod values;
 pub use entry::Applicant;
 pub use file::Document;
 pub use modules::Modules;
+pub use own_pools::Claims;
 pub use settings::Policy;
 #[cfg(feature = "files")]
 pub use source::{Contents, Source};

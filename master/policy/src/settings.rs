@@ -10,7 +10,7 @@ use tender_protocol::text::{Text, line_at};
 use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User};
 
 use super::Modules;
-use super::file::{ModuleName, PolicyFile, PoolTable, UserTable};
+use super::file::{CONVERTED, ModuleName, PolicyFile, PoolTable, UserTable};
 use super::values::{PoolKey, Size, Timeout, UserKey};
 
 const HOLD_AFTER: Duration = Duration::from_secs(2);
@@ -27,10 +27,14 @@ pub struct Policy {
     pub(super) file: Arc<PolicyFile>,
     /// The pools that the file names, and those above them.
     pub(super) declared: Arc<BTreeSet<PoolPath>>,
+    /// Those of `declared` that do not owe it to a table of defaults.
+    pub(super) stated: Arc<BTreeSet<PoolPath>>,
     modules: Modules,
     overrides: OrderOverrides,
     /// Whether a framework goes to the pool that it names, whatever the rules of entry say.
     pub(super) grants_requests: bool,
+    /// Whether the pools that users name go beneath their own.
+    pub(super) has_own_pools: bool,
 }
 
 impl Policy {
@@ -46,12 +50,18 @@ impl Policy {
         }
         let named = file.pools.keys().filter_map(|key| key.0.pool.as_ref());
         let declared = Arc::new(named.flat_map(PoolPath::lineage).collect());
+        let tables = file.pools.keys().filter(|key| !key.0.is_default).filter_map(|key| key.0.pool.as_ref());
+        let stated = Arc::new(tables.flat_map(PoolPath::lineage).collect());
+        let is_converted = text.trim_start_matches('\u{feff}').starts_with(CONVERTED);
+        let has_own_pools = file.pool_rules.is_none() && !is_converted;
         Ok(Policy {
             file: Arc::new(file),
             declared,
+            stated,
             modules: modules.clone(),
             overrides: BTreeMap::new(),
             grants_requests: false,
+            has_own_pools,
         })
     }
 

@@ -1,12 +1,12 @@
 //! Where a framework may go: the pool that it joins, and operators' changes to pools and to the policy.
 
-use tender_policy::{Applicant, Policy};
+use tender_policy::{Applicant, Claims, Policy};
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::FrameworkInfo;
 use tender_protocol::{FrameworkId, PoolPath, Refusal, User, limits};
 
 use crate::cluster::{SessionId, View, forbidden};
-use crate::state::{Command, StoredFramework};
+use crate::state::{Command, Registry, StoredFramework};
 
 /// The framework as it would be stored, if the policy allows it.
 pub(crate) fn new_framework(
@@ -16,13 +16,16 @@ pub(crate) fn new_framework(
 ) -> Result<StoredFramework, Refusal> {
     let rights = view.sessions.rights(session)?;
     let user = acting_user(rights, &info)?;
-    let pool = view.policy.pool_for(&Applicant {
+    let applicant = Applicant {
         user: &user,
         groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
         is_operator: *rights == Rights::Operator,
         requested: info.pool.as_ref(),
         labels: &info.labels,
-    })?;
+    };
+    let service = view.registry.service_named(&user, &info.name).filter(|_| info.is_service);
+    let replaced = service.map(|id| &view.registry.frameworks[&id].pool);
+    let pool = view.policy.pool_for(&applicant, || Claims { replaced, ..claims(view.registry) })?;
     let framework = StoredFramework {
         name: info.name,
         pool,
@@ -56,6 +59,15 @@ pub(crate) fn new_framework(
         None => {}
     }
     Ok(framework)
+}
+
+/// The reservations, volumes and users by which the policy tells what a pool's name means.
+pub(super) fn claims(registry: &Registry) -> Claims<'_> {
+    let users = registry.tokens.values().filter_map(|token| match &token.rights {
+        Rights::User { name, groups } => Some((name, groups.as_slice())),
+        _ => None,
+    });
+    Claims { reserved: registry.reserved_pools().collect(), users: users.collect(), replaced: None }
 }
 
 /// The command that stores a policy, if this master can use it.

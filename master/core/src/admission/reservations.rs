@@ -6,6 +6,7 @@ use tender_protocol::messages::request::{Holder, Reply, Reserve, Rights};
 use tender_protocol::{Amount, Attributes, Kind, Refusal, Resources, VolumeId, limits};
 
 use super::Outcome;
+use super::pools::claims;
 use crate::cluster::{SessionId, View, forbidden, recovering};
 use crate::state::{Command, Reserver};
 
@@ -81,13 +82,16 @@ fn reserver(view: &View<'_>, session: SessionId, holder: &Holder) -> Result<Rese
     }
     let pool = match &holder.pool {
         Some(pool) if user.is_none() => pool.clone(),
-        requested => view.policy.pool_for(&Applicant {
-            user: user.unwrap_or(&holder.login),
-            groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
-            is_operator: user.is_none(),
-            requested: requested.as_ref(),
-            labels: &Attributes::default(),
-        })?,
+        requested => {
+            let applicant = Applicant {
+                user: user.unwrap_or(&holder.login),
+                groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
+                is_operator: user.is_none(),
+                requested: requested.as_ref(),
+                labels: &Attributes::default(),
+            };
+            view.policy.pool_for(&applicant, || claims(view.registry))?
+        }
     };
     Ok(Reserver { pool, user: user.cloned(), limit })
 }

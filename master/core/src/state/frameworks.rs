@@ -162,8 +162,11 @@ impl Registry {
 
     /// The live service whose place the framework would take.
     pub(crate) fn service_replaced_by(&self, framework: &StoredFramework) -> Option<FrameworkId> {
-        let key = (framework.user.clone(), framework.name.clone());
-        self.services.get(&key).copied().filter(|_| framework.is_service)
+        self.service_named(&framework.user, &framework.name).filter(|_| framework.is_service)
+    }
+
+    pub(crate) fn service_named(&self, user: &User, name: &Name) -> Option<FrameworkId> {
+        self.services.get(&(user.clone(), name.clone())).copied()
     }
 
     fn replace_service(&mut self, id: FrameworkId, new: &StoredFramework) -> Result<Change, Refusal> {

@@ -198,6 +198,16 @@ impl Registry {
         fixed.map(|view| (view, Bytes::new())).chain(dynamic)
     }
 
+    /// The pool of every reservation and volume, with the user who made it, unless an operator did.
+    pub(crate) fn reserved_pools(&self) -> impl Iterator<Item = (&PoolPath, Option<&User>)> {
+        let fixed = self.agents.values().flat_map(|agent| agent.info.reserved.keys());
+        let dynamic =
+            self.agents.values().flat_map(|agent| &agent.reserved.resources).map(Reservation::holder);
+        let of_volumes = self.volumes.by_id.values().map(|volume| (&volume.pool, &volume.user));
+        let held = dynamic.chain(of_volumes).map(|(pool, user)| (pool, user.as_ref()));
+        fixed.map(|pool| (pool, None)).chain(held)
+    }
+
     /// The volumes on an agent, each with its note.
     pub(crate) fn volumes_on(&self, agent: AgentId) -> impl Iterator<Item = (Volume, Bytes)> {
         let ids = self.agents[&agent].reserved.volumes.iter();

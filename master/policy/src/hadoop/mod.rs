@@ -16,7 +16,7 @@ use anyhow::{Result, bail, ensure};
 use tender_protocol::text::Text;
 use tender_protocol::{Amount, Kind, PoolPath, Resources};
 
-use crate::file::{Document, ModuleName, PolicyFile, PoolTable};
+use crate::file::{CONVERTED, Document, ModuleName, PolicyFile, PoolTable};
 use crate::values::{PoolKey, UserKey};
 use element::Element;
 
@@ -104,6 +104,6 @@ pub(super) fn import(xml: &[u8], site: Option<Properties>, slot: Option<&Resourc
     let printable = |(_, note): (_, String)| note.replace(char::is_control, " ");
     let notes: Vec<_> = import.notes.into_iter().take(MOST_NOTES).map(printable).chain(omitted).collect();
     let comments: String = notes.iter().map(|note| format!("# - {note}\n")).collect();
-    let text = format!("# Converted from {format}.\n{comments}\n{}", toml::to_string(&import.file)?);
+    let text = format!("{CONVERTED}{format}.\n{comments}\n{}", toml::to_string(&import.file)?);
     Ok(Document { text, format, notes })
 }

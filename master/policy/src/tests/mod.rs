@@ -3,6 +3,7 @@
 mod capacity;
 mod entry;
 mod fair;
+mod own_pools;
 mod toml;
 
 use tender_protocol::{Attributes, PoolPath, User};
@@ -60,6 +61,10 @@ impl Read {
 
     /// `who` is a user and then groups. Gives the pool, or the refusal.
     fn place(&self, who: &str, requested: Option<&str>, labels: &str) -> String {
+        self.place_among(Claims::default(), who, requested, labels)
+    }
+
+    fn place_among(&self, claims: Claims<'_>, who: &str, requested: Option<&str>, labels: &str) -> String {
         let names: Vec<User> = who.split(' ').map(|name| name.parse().unwrap()).collect();
         let requested: Option<PoolPath> = requested.map(|pool| pool.parse().unwrap());
         let labels: Attributes = labels.parse().unwrap();
@@ -70,7 +75,9 @@ impl Read {
             requested: requested.as_ref(),
             labels: &labels,
         };
-        self.policy.pool_for(&applicant).map_or_else(|why| why.to_string(), |pool| pool.to_string())
+        self.policy
+            .pool_for(&applicant, || claims)
+            .map_or_else(|why| why.to_string(), |pool| pool.to_string())
     }
 
     fn admits(&self, who: &str, pool: &str) -> bool {

@@ -92,6 +92,7 @@ impl World {
         }
         let autoscale = plan.scaling.as_ref().map(|scaling| scaling.policy.clone());
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
+        let policy = policy.without_own_pools();
         let mut core = Core::new(registry, policy, TIMEOUTS, tender_core::Keys::for_simulation(), Time(0));
         core.configure_for_simulation();
         let mut world = World {

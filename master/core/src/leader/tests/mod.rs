@@ -14,6 +14,7 @@ mod launches;
 mod maintenance;
 mod messages;
 mod names;
+mod own_pools;
 mod policy;
 mod random;
 mod readers;

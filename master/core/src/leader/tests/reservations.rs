@@ -17,7 +17,7 @@ fn volume(name: &str, size: &str) -> Reserve {
 }
 
 impl Harness {
-    /// In the pool `ana`, whoever asks.
+    /// Names the pool `ana`, whoever asks.
     fn reserve(&mut self, token: &str, what: Reserve) -> Result<(), String> {
         let (session, holder) =
             (self.connect(token, PeerKind::Client), Holder { pool: Some(of("ana")), login: of("login") });
@@ -48,6 +48,8 @@ fn a_user_reserves_within_their_limit_and_only_for_a_pool_that_they_may_use() {
     harness.set_policy("[users.'*']\nmax_reserved = '0%'");
     harness.reserve("ana", cpus("1.5")).unwrap();
     harness.reserve("operator", cpus("2.5")).unwrap();
+    assert!(harness.reserve("bo", Reserve::Release(AGENT)).unwrap_err().contains("is ana's own"));
+    harness.set_policy("pools.ana.submit = ['*']");
     harness.reserve("bo", Reserve::Release(AGENT)).unwrap();
     assert_eq!(crate::query::list_reservations(&harness.core.view(), None).rows.len(), 2);
     harness.reserve("operator", Reserve::Release(AGENT)).unwrap();
@@ -58,6 +60,7 @@ fn a_user_reserves_within_their_limit_and_only_for_a_pool_that_they_may_use() {
 fn joining_a_pool_gives_no_right_to_another_users_volume() {
     for (creator, is_launched) in [("ana", false), ("operator", true)] {
         let mut harness = Harness::new();
+        harness.set_policy("pools.ana.submit = ['ana', 'bo']");
         harness.register(with_disk(), vec![]);
         harness.reserve(creator, volume("db", "1")).unwrap();
         assert!(

@@ -1,0 +1,135 @@
+//! Where the pools go that users name: beneath their own, so that naming more of them buys no share.
+
+use tender_protocol::{Attributes, PoolPath, Refusal, User};
+
+use super::{Applicant, Policy};
+
+/// What the cluster has stored that bears on the meaning of a pool's name.
+#[derive(Default)]
+pub struct Claims<'a> {
+    /// The pool of each reservation and volume, with the user who made it, unless an operator did.
+    pub reserved: Vec<(&'a PoolPath, Option<&'a User>)>,
+    /// The user and the groups of each user's token.
+    pub users: Vec<(&'a User, &'a [User])>,
+    /// The pool of the service that the applicant is to replace.
+    pub replaced: Option<&'a PoolPath>,
+}
+
+impl Claims<'_> {
+    fn has_reserved(&self, user: &User, pool: &PoolPath) -> bool {
+        self.reserved.contains(&(pool, Some(user)))
+    }
+}
+
+/// The path of the user's own pool in `anchor`.
+fn own_pool_in(anchor: &PoolPath, user: &User) -> String {
+    if anchor.as_str().rsplit('/').next() == Some(user.as_str()) {
+        anchor.to_string()
+    } else {
+        format!("{anchor}/{user}")
+    }
+}
+
+fn is_within_own(pool: &PoolPath, anchor: &PoolPath, user: &User) -> bool {
+    own_pool_in(anchor, user).parse().is_ok_and(|own| pool.is_within(&own))
+}
+
+impl Policy {
+    /// This policy, but with users' requests placed as an operator's are. `submit` still applies.
+    #[must_use]
+    pub fn without_own_pools(mut self) -> Self {
+        self.has_own_pools = false;
+        self
+    }
+
+    /// The pool that a user gets who asks for `requested`. Asking for the result gives the result again.
+    pub(super) fn confine(
+        &self,
+        requested: PoolPath,
+        applicant: &Applicant<'_>,
+        claims: &Claims<'_>,
+    ) -> Result<PoolPath, Refusal> {
+        let user = applicant.user;
+        let default = self.default_pool(applicant)?;
+        if is_within_own(&requested, &default, user) {
+            return Ok(requested);
+        }
+        let beneath_own = format!("{}/{requested}", own_pool_in(&default, user));
+        // A service that is applied again stays in the pool that it names, and stays with its volumes when an
+        // operator has declared that name since.
+        if let Some(present) = claims.replaced
+            && (*present == requested
+                || (present.as_str() == beneath_own && claims.has_reserved(user, present)))
+        {
+            return Ok(present.clone());
+        }
+
+        let is_granted = |pool: &PoolPath| *pool == default || claims.has_reserved(user, pool);
+        let anchors: Vec<_> =
+            requested.lineage().filter(|pool| is_granted(pool) || self.is_public(pool, claims)).collect();
+        let Some(anchor) = anchors.last() else { return parse_confined(&beneath_own, &requested) };
+        if !is_granted(anchor) {
+            self.check_is_not_anothers(anchor, user, claims)?;
+        }
+        if *anchor == requested || anchors.iter().any(|anchor| is_within_own(&requested, anchor, user)) {
+            return Ok(requested);
+        }
+        let own = own_pool_in(anchor, user);
+        let rest = &requested.as_str()[anchor.as_str().len()..];
+        let pool = parse_confined(&format!("{own}{rest}"), &requested)?;
+        // Where only one level of pools is made on demand, the user's own stands for all that they name.
+        if self.check_exists(&pool).is_ok() { Ok(pool) } else { parse_confined(&own, &requested) }
+    }
+
+    /// Whether the pool's name means the same for every user.
+    fn is_public(&self, pool: &PoolPath, claims: &Claims<'_>) -> bool {
+        // Without pools on demand, a table such as `users/*` is what lets users into `users`.
+        let declared = if self.file.undeclared_pools == Some(false) { &self.declared } else { &self.stated };
+        let mut makers = claims.reserved.iter().filter(|(its, _)| *its == pool).map(|&(_, maker)| maker);
+        declared.contains(pool)
+            || makers.any(|maker| maker.is_none_or(|user| !self.could_be_own(pool, user, claims)))
+    }
+
+    /// Whether the pool could be the user's default, or in one of their own. What a user has reserved in any other
+    /// dates from when all names were public, and others may rely on it.
+    fn could_be_own(&self, pool: &PoolPath, user: &User, claims: &Claims<'_>) -> bool {
+        let mut tokens = claims.users.iter().filter(|(name, _)| *name == user);
+        pool.as_str().split('/').any(|part| part == user.as_str())
+            || tokens.any(|(_, groups)| self.default_pool_of(user, groups).as_ref() == Some(pool))
+    }
+
+    /// Refuses a pool in another user's own, unless a `submit` list says who may join it.
+    fn check_is_not_anothers(
+        &self,
+        pool: &PoolPath,
+        user: &User,
+        claims: &Claims<'_>,
+    ) -> Result<(), Refusal> {
+        if self.inherited(pool, |table| table.submit.as_ref()).is_some() {
+            return Ok(());
+        }
+        for &(other, groups) in claims.users.iter().filter(|(other, _)| *other != user) {
+            if self.default_pool_of(other, groups).is_some_and(|default| is_within_own(pool, &default, other))
+            {
+                return Err(Refusal::Forbidden(format!(
+                    "the pool {pool} is {other}'s own; name another, or ask an operator to give it a `submit` list with {user} in it"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The default pool of a user's frameworks that have no labels.
+    fn default_pool_of(&self, user: &User, groups: &[User]) -> Option<PoolPath> {
+        let labels = &Attributes::default();
+        self.default_pool(&Applicant { user, groups, is_operator: false, requested: None, labels }).ok()
+    }
+}
+
+fn parse_confined(path: &str, requested: &PoolPath) -> Result<PoolPath, Refusal> {
+    path.parse().map_err(|why| {
+        Refusal::Invalid(format!(
+            "no operator has declared the pool {requested}, so it goes beneath your own, but {why}; name a shorter one"
+        ))
+    })
+}
