@@ -57,7 +57,10 @@ fn each_role_is_a_pool_and_roles_can_change() {
     let mut asked = subscription(info(&["a", "b/c"]));
     asked["subscribe"]["suppressed_roles"] = json!(["a"]);
     let mut scheduler = Scheduler::at(&scratch.spare_address(), "", &asked);
-    assert_eq!(scratch.column("frameworks", "pool"), ["a", "b/c"]);
+    assert_eq!(
+        scratch.column("frameworks", "pool"),
+        ["a", "b/c"].map(|role| format!("{}/{role}", login_name()))
+    );
     scheduler.launch(&[command("t", "sleep 600")]);
     scheduler.expect("t", &STARTS);
     let offer = scheduler.offer();
@@ -95,7 +98,7 @@ fn a_new_policy_rescinds_offers() {
     let (scratch, _daemons) = cluster("");
     let mut scheduler = Scheduler::new(&scratch, json!({"role": "a"}));
     let offer = scheduler.offer();
-    scratch.write("policy.toml", "[pools.a]\nmax = 'cpus:1'");
+    scratch.write("policy.toml", "[pools.'*']\nmax = 'cpus:1'");
     scratch.ok("tender policy apply policy.toml");
     assert_eq!(scheduler.events.next("RESCIND")["offer_id"], offer["id"]);
     assert_eq!(cpus(&scheduler.offer()), 1.0);

@@ -172,3 +172,24 @@ fn a_roles_unreserved_task_leaves_its_reservation_whole_under_the_next_leader_to
     scratch.ok("tender kill fw-1");
     assert_eq!(cpus(&outsider.offer()), 1.0);
 }
+
+#[test]
+fn a_role_beneath_its_users_pool_is_told_of_no_pool_by_its_name() {
+    let (scratch, _daemons) = start("100%", "cpus:4;mem:4096");
+    let user = login_name();
+    for pool in [user.to_string(), format!("{user}/db"), format!("{user}/db/x")] {
+        scratch.ok(&format!("tender reserve a1 cpus:1 --pool {pool}"));
+    }
+    let info = json!({"id": id("f"), "role": "db/x", "failover_timeout": 600});
+    let by_role =
+        |offer: &Value| ["db", "db/x", "*"].map(|role| amount(offer, "cpus", |it| it["role"] == role));
+    let mut scheduler = Scheduler::new(&scratch, info.clone());
+    assert_eq!(by_role(&scheduler.offer_of(4.0)), [1.0, 2.0, 1.0]);
+
+    let offer = Scheduler::new(&scratch, info).offer_of(4.0);
+    assert_eq!(by_role(&offer), [1.0, 2.0, 1.0]);
+    assert_eq!(offer["allocation_info"]["role"], "db/x");
+    assert_eq!(scratch.column("frameworks", "pool"), [format!("{user}/db/x")]);
+    let state = send(&scratch.spare_address(), "GET /master/state", "", "").json();
+    assert_eq!(state["frameworks"][0]["role"], "db/x");
+}

@@ -52,9 +52,18 @@ impl ReservationSlices {
         if role == ANY_ROLE {
             return slices;
         }
-        // The policy may have put the role in a pool of another name.
-        let role_of =
-            |pool: &PoolPath| if *pool == background.pool { role.to_owned() } else { pool.to_string() };
+        // The policy may have put the role in a pool of another name: if `db/x` is in `ana/db/x`, `ana/db` is `db`.
+        let role_of = |pool: &PoolPath| {
+            let rest = background.pool.as_str().strip_prefix(pool.as_str());
+            rest.and_then(|rest| role.strip_suffix(rest)).unwrap_or(pool.as_str()).to_owned()
+        };
+        // Beneath its user's own pool, a role also has what is reserved for pools that are not above it by name.
+        let is_beneath_own = background.pool.as_str() != role
+            && background.pool.as_str().split('/').any(|part| part == user.as_str());
+        let as_seen = |slice: &ReservationSlice| ReservationSlice {
+            role: if is_beneath_own { role_seen_by(role, &slice.role) } else { &slice.role }.to_owned(),
+            ..slice.clone()
+        };
         let plain = |pool, is_static| ReservationSlice {
             role: role_of(pool),
             is_static,
@@ -67,7 +76,7 @@ impl ReservationSlices {
                 Err(_) => [(plain(&view.pool, view.made_by == MadeBy::Agent), view.resources.clone())].into(),
             };
             for (slice, part) in &parts {
-                *slices.all.entry(slice.clone()).or_default() += part;
+                *slices.all.entry(as_seen(slice)).or_default() += part;
             }
             if view.pool == background.pool && view.made_by == MadeBy::User(user.clone()) {
                 slices.own = (parts, Digest::of(note));
@@ -84,7 +93,8 @@ impl ReservationSlices {
                 id: None,
             });
             let may_use = volume.user.as_ref().is_none_or(|owner| owner == user);
-            slices.volumes.push((PersistentVolume { id: Some(volume.id), ..described }, may_use));
+            let slice = as_seen(&described.slice);
+            slices.volumes.push((PersistentVolume { id: Some(volume.id), slice, ..described }, may_use));
         }
         slices
     }
@@ -132,6 +142,12 @@ impl ReservationSlices {
         let own = (parts, Digest::of(&note));
         (Reserve::Replace { agent, resources, note, after: self.own.1 }, own)
     }
+}
+
+/// The role under which `role` is offered what is reserved for `holder`. Mesos offers a role only what is reserved for
+/// it or for a role above it, so any other holder appears as the role itself.
+fn role_seen_by<'a>(role: &'a str, holder: &'a str) -> &'a str {
+    if role.strip_prefix(holder).is_some_and(|rest| rest.starts_with('/')) { holder } else { role }
 }
 
 /// The request that creates a volume.
