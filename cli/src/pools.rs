@@ -47,10 +47,13 @@ fn print_notes(policy: &PolicyView, mut out: impl Write) -> Result<()> {
 pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
     let id = client.find_framework(name).await?;
     let framework = client.inspect_framework(id).await?.framework;
-    let reason = explain(client, &framework).await?.reason;
+    let json::Why { cause, remedy, figures, .. } = explain(client, &framework).await?;
     let FrameworkView { name, pool, running, pending, .. } = framework;
     let facts = format!("{name} ({id}), in the pool {pool}, has {running} running and {pending} pending.");
-    Ok(writeln!(io::stdout(), "{}\n{}", plain(&facts), plain(&reason))?)
+    for line in [Some(cause), remedy, figures, Some(facts)].into_iter().flatten() {
+        writeln!(io::stdout(), "{}", plain(&line))?;
+    }
+    Ok(())
 }
 
 /// Asks the leader what a framework waits for, unless it has ended.

@@ -82,10 +82,10 @@ pub use tender_net::{Access, AccessError};
 pub use tender_protocol::messages::submission::{Receipt, Submitted};
 pub use tender_protocol::text;
 pub use tender_protocol::{
-    AgentId, Amount, Attributes, Constraint, Cost, DemandId, FileName, FrameworkId, GangFailure, Health,
-    HealthCheck, ImageName, Invalid, Kind, Login, Name, OfferId, Origin, Output, PoolPath, Port, Ports,
-    Priority, Quantities, Reason, Refusal, RemoteFile, Resources, SandboxPath, Standing, TaskId, TaskState,
-    User, Version, Volume, VolumeId, Waiting,
+    AgentId, Amount, Attributes, Constraint, Contention, Cost, DemandId, Explanation, FileName, FrameworkId,
+    GangFailure, Health, HealthCheck, ImageName, Invalid, Kind, Login, Name, OfferId, Origin, Output,
+    PoolPath, Port, Ports, Precedence, Priority, Quantities, Reason, Refusal, RemoteFile, Resources,
+    SandboxPath, Standing, TaskId, TaskState, User, Version, Volume, VolumeId, Waiting,
 };
 pub use tender_sys::stop_signal;
 

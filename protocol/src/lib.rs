@@ -49,7 +49,7 @@ pub use task::{Blob, Process, SandboxPath, ShippedFile, Supervision, TaskKind, T
 pub use time::{Time, exponential_backoff};
 pub use version::{TooNew, Version};
 pub use volume::{Mount, Volume};
-pub use waiting::{Contention, Precedence, Standing, Waiting};
+pub use waiting::{Contention, Explanation, Precedence, Standing, Waiting};
 
 /// A value that breaks a rule or a limit. The message names the value and the rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -113,7 +113,7 @@ fn drivers_beyond_a_tenth_queue() {
         scratch.detach("--driver-resources cpus:0.2;mem:64", "until test -e $S/go; do sleep 0.05; done")
     });
     until(|| scratch.column("frameworks", "state"), ["active", "active", "queued"]);
-    assert!(scratch.ok(&format!("tender why {}", ids[2])).contains("max_drivers allows cpus:0.4"));
+    assert!(scratch.ok(&format!("tender why {}", ids[2])).contains("max_drivers allows 0.4 CPUs"));
     scratch.write("go", "");
     for id in &ids {
         scratch.ok(&format!("tender wait {id}"));

@@ -105,7 +105,7 @@ fn a_failure_is_named_and_becomes_the_exit_status() {
     scratch.fails("tender run --file absent -- true", "cannot ship absent");
     scratch.fails("tender run --file text --file text -- true", "two files are named \"text\"");
     scratch.fails("tender run --cpus 0 --mem 0 -- true", "must ask for some resource");
-    scratch.fails("tender run --local --gpus 99 -- true", "a task needs gpus:99");
+    scratch.fails("tender run --local --gpus 99 -- true", "a task needs 99 GPUs");
     until(|| scratch.listing("frameworks").len(), 0);
 }
 
@@ -129,7 +129,7 @@ fn it_says_what_it_waits_for_and_runs_once_that_is_there() {
     let _elsewhere = scratch.agent("a1", "--attributes rack:r1");
     job.await_log("waiting: no agent meets the constraint rack=r2");
     let _small = scratch.agent("a2", "--attributes rack:r2");
-    job.await_log("waiting: a task needs cpus:8, and the largest agent has cpus:4");
+    job.await_log("a task needs 8 CPUs, and the largest agent has 4 CPUs");
     let _large = scratch.agent("a3", "--attributes rack:r2 --resources cpus:8;mem:128");
     assert_eq!(job.succeeds(), "done\n");
 }

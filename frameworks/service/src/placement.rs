@@ -66,7 +66,10 @@ pub(super) fn index_and_version(name: &str) -> Option<(u32, u32)> {
 /// Whether the wait would go on even if other tasks ended.
 fn is_unschedulable(waiting: &Waiting) -> bool {
     waiting.needs_another_agent()
-        || matches!(waiting, Waiting::Draining(_) | Waiting::Reserved(_) | Waiting::VolumeMissing(_))
+        || matches!(
+            waiting.on_present_agents(),
+            Waiting::Draining(_) | Waiting::Reserved(_) | Waiting::VolumeMissing(_)
+        )
 }
 
 fn ids(volumes: &[Volume]) -> Vec<VolumeId> {

@@ -81,7 +81,7 @@ interface Framework {
   submitted: string;
   ended: string | null;
   report: Record<string, string>;
-  why?: { waiting: boolean; reason: string };
+  why?: { waiting: boolean; reason: string; cause: string; remedy: string | null; figures: string | null };
 }
 
 /** What was run, and what it really used. Each is null if it is unknown or hidden. */

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Number;
-use tender_protocol::Waiting;
 use tender_protocol::messages::views::{self, AddressView, Ending, FrameworkState, FrameworkView};
+use tender_protocol::{Explanation, Waiting};
 use utoipa::ToSchema;
 
 use super::{Amounts, number, pairs, text, timestamp, words};
@@ -153,33 +153,58 @@ impl FrameworkDetail {
 #[derive(Serialize, ToSchema)]
 pub struct Why {
     waiting: bool,
-    /// The explanation, as a sentence for people. Its wording may change.
-    pub reason: String,
+    /// The whole explanation for people: the cause, the remedy and the figures. Its wording may change.
+    reason: String,
+    /// The one cause, as a sentence.
+    pub cause: String,
+    /// What would end the wait, as a sentence.
+    pub remedy: Option<String>,
+    /// The numbers that matter, as a sentence.
+    pub figures: Option<String>,
 }
 
 impl Why {
     /// Explains a framework's state, given the leader's answer to what it waits for.
     pub fn new(framework: &FrameworkView, waiting: Option<Waiting>) -> Self {
         use FrameworkState::{Disconnected, Ended, Queued, Starting};
-        let reason = match (framework.state, waiting) {
-            (Ended(_), _) => return Why { waiting: false, reason: "It has ended.".into() },
-            (Disconnected, _) => "Its scheduler is not connected, so it gets no offers.".into(),
+        match (framework.state, waiting) {
+            (Ended(_), _) => Why::plain(false, "It has ended."),
+            (Disconnected, _) => Why::plain(true, "Its scheduler is not connected, so it gets no offers."),
             (Starting, _) => {
                 let id = framework.id;
-                format!("Its driver has been launched, and is not connected; see `tender logs {id}`.")
+                Why::plain(
+                    true,
+                    &format!("Its driver has been launched, and is not connected; see `tender logs {id}`."),
+                )
             }
-            (Queued, None) => "Its driver is being launched.".into(),
-            (Queued, Some(cause)) if !names_driver(&cause) => format!("Its driver waits because {cause}."),
-            (_, Some(cause)) => format!("It waits because {cause}."),
+            (Queued, None) => Why::plain(true, "Its driver is being launched."),
+            (Queued, Some(cause)) if !names_driver(&cause) => Why::of("Its driver", &cause),
+            (_, Some(cause)) => Why::of("It", &cause),
             (_, None) if framework.pending > 0 => {
-                "It has been offered room for all its pending tasks, and has yet to answer.".into()
+                Why::plain(true, "It has been offered room for all its pending tasks, and has yet to answer.")
             }
-            (_, None) => {
-                return Why { waiting: false, reason: "It is not waiting: it asks for nothing more.".into() };
-            }
-        };
-        Why { waiting: true, reason }
+            (_, None) => Why::plain(false, "It is not waiting: it asks for nothing more."),
+        }
     }
+
+    fn plain(waiting: bool, cause: &str) -> Self {
+        Why { waiting, reason: cause.into(), cause: cause.into(), remedy: None, figures: None }
+    }
+
+    fn of(subject: &str, waiting: &Waiting) -> Self {
+        let Explanation { cause, remedy, figures, .. } = waiting.explain();
+        let cause = format!("{subject} waits because {cause}.");
+        let [remedy, figures] = [remedy, figures].map(|clause| clause.as_deref().map(sentence));
+        let parts = [Some(cause.as_str()), remedy.as_deref(), figures.as_deref()];
+        let reason = Vec::from_iter(parts.into_iter().flatten()).join(" ");
+        Why { waiting: true, reason, cause, remedy, figures }
+    }
+}
+
+fn sentence(clause: &str) -> String {
+    let mut letters = clause.chars();
+    let first = letters.next().map(|letter| letter.to_ascii_uppercase());
+    first.into_iter().chain(letters).chain(['.']).collect()
 }
 
 /// Whether the wording of a cause speaks of the driver already.

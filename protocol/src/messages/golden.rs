@@ -167,6 +167,9 @@ impl Samples {
     fn values(&mut self) {
         let text = || "why".to_owned();
         let standing = Box::new(Standing::new(of("p"), (cpus(3), cpus(4)), (cpus(1), cpus(2))));
+        let contended = Box::new(Standing {
+            contention: Contention::Next, starts_in: Some(WHILE), preempts_in: Some(2 * WHILE), occupant: Some(of("f")), ..*standing.clone()
+        });
         self.variants("Kind", vec![Kind::Cpus, Kind::Mem, Kind::Disk, Kind::Gpus, Kind::Ports, of("x")]);
         self.variants::<Constraint>("Constraint", vec![of("a=b,c"), of("a!=b"), of("a"), of("!a")]);
         self.variants("Filter", vec![Filter::Brief, Filter::For(WHILE)]);
@@ -207,7 +210,20 @@ impl Samples {
             Waiting::ForWorkers, Waiting::NoWorkerFits, Waiting::ForItsTurn,
             Waiting::AgentsTooOld { agent: of("n"), needed: Version(2) }, Waiting::NewerAgentsBusy { agent: of("n"), needed: Version(2) },
             Waiting::AgentFault { agent: of("n"), why: text() },
+            Waiting::AtUserMaximum { user: of("u"), pool: of("p"), kind: Kind::Mem, held: of("1"), needed: of("3"), maximum: of("2") },
+            Waiting::AtMostWorkers { workers: 2, otherwise: Box::new(Waiting::Busy { shape: resources(), standing: contended }) },
         ]);
+        // Only fields that the first version leaves out have these types.
+        if self.version > Version::FIRST {
+            self.variants("Contention", vec![
+                Contention::Unknown, Contention::OwnTasks, Contention::Offered(of("f")), Contention::Next,
+                Contention::Behind { framework: TASK.framework, name: of("f"), user: of("u"), within: Some(of("p")), why: Precedence::Tie },
+            ]);
+            self.variants("Precedence", vec![
+                Precedence::Minimum(of("p")), Precedence::NoWeight(of("p")), Precedence::Order(text()), Precedence::Share,
+                Precedence::PastUse, Precedence::Tie,
+            ]);
+        }
         self.variants("Health", vec![
             Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,
         ]);

@@ -29,8 +29,10 @@ fn each_listing_is_that_of_the_command_line() {
         assert!(!scratch.listing(command).is_empty(), "{command}");
         until(|| http.get(path) == Value::from(scratch.listing(command)), true);
     }
-    let reason = &http.get("frameworks/job")["why"]["reason"];
-    assert!(scratch.ok("tender why job").contains(reason.as_str().unwrap()), "{reason}");
+    let why = &http.get("frameworks/job")["why"];
+    let cause = why["cause"].as_str().unwrap();
+    assert_eq!(scratch.ok("tender why job").lines().next(), Some(cause));
+    assert!(why["reason"].as_str().unwrap().starts_with(cause), "{why}");
     let summary = http.get("summary");
     let figures = ["/total/cpus", "/used/cpus", "/running", "/pending", "/waiting", "/agents/active"];
     assert_eq!(figures.map(|it| summary.pointer(it).unwrap().as_u64().unwrap()), [4, 4, 4, 1, 1, 1]);

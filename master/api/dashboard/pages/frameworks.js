@@ -172,7 +172,7 @@ export function shareMeter({ used, fair_share, state }, total) {
 /** @param {Framework} framework */
 export function shortReason({ why }) {
   return (
-    why?.waiting && h("span.clamped", { title: why.reason }, sentence(why.reason.replace(/^It waits because /, "")))
+    why?.waiting && h("span.clamped", { title: why.reason }, sentence(why.cause.replace(/^It waits because /, "")))
   );
 }
 

@@ -38,7 +38,8 @@ fn a_maximum_covers_the_pools_below_and_follows_the_cluster() {
         assert_eq!([sim.at("4s").running(), sim.at("5s").running()], [[1, 1], [1, 3]], "{order}");
         assert_eq!(
             sim.at_rest().last_trouble(),
-            "the pool p holds cpus:4, and 1 more would pass its maximum of cpus:4"
+            "the pool p is at its maximum; it starts when tasks of the pool p end, or that max is raised in the policy; \
+             the pool p holds 4 CPUs of at most 4 CPUs, and it needs 1 CPU"
         );
     }
 }
@@ -51,7 +52,7 @@ fn jobs_beyond_a_limit_wait_their_turn() {
     let first = Sim::new(policy, "cpus:9").job("j", "pool = 'p', tasks = 1, user = 'm', duration = '10s'");
     let sim = ["m", "a", "b", "a"].into_iter().fold(first, job);
     assert_eq!([sim.at("9s").running(), sim.at("10s").running()], [[1, 0, 1, 1, 0], [0, 1, 1, 1, 0]]);
-    assert_eq!(sim.at_rest().last_trouble(), "the pool p is at its limit of 3 running frameworks");
+    assert!(sim.at_rest().last_trouble().starts_with("the pool p is at its limit of 3 running frameworks;"));
 }
 
 /// Four CPUs, on which one task of ten seconds ends every two or three.
@@ -89,21 +90,25 @@ fn a_wait_is_explained_with_numbers() {
     let why = |policy, more| {
         Sim::new(policy, "cpus:4").job("a", "tasks = 3").job("b", more).at_rest().last_trouble()
     };
-    assert_eq!(why("", "resources = 'cpus:5'"), "a task needs cpus:5, and the largest agent has cpus:4");
-    assert_eq!(why("", "constraints = ['rack=r1']"), "no agent meets the constraint rack=r1");
-    assert_eq!(
-        why("users.'*'.max_running = 1", "user = 'a'"),
-        "the user a is at their limit of 1 running framework"
-    );
     assert!(
-        why("", "")
-            .ends_with("behind those that are below theirs: it holds cpus:2, and its fair share is cpus:2")
+        why("", "resources = 'cpus:5'").ends_with("a task needs 5 CPUs, and the largest agent has 4 CPUs")
     );
-    assert!(why("", "start = '1s'").ends_with("as they do: it holds cpus:1, and its fair share is cpus:2"));
+    assert!(why("", "constraints = ['rack=r1']").starts_with("no agent meets the constraint rack=r1;"));
+    assert!(
+        why("users.'*'.max_running = 1", "user = 'a'")
+            .starts_with("the user a is at their limit of 1 running framework;")
+    );
+    assert!(why("", "").ends_with("it holds 2 CPUs, and its fair share is 2 CPUs"));
+    assert_eq!(
+        why("", "start = '1s'"),
+        "running tasks have the room that it needs; it is next in line, and starts when enough of them end, such as \
+         those of a; a task needs 1 CPU; it holds 1 CPU, and its fair share is 2 CPUs"
+    );
     let large = churning("").job("big", "resources = 'cpus:4', tasks = 1, start = '21s'");
     assert_eq!(
         large.at("28s").last_trouble(),
-        "room is held for it on n1 as tasks end: cpus:2 so far, of cpus:4"
+        "no agent has enough free for a task yet; room is held for it on n1 as tasks end, such as those of small; \
+         it has 2 CPUs so far, and needs 4 CPUs"
     );
     assert!(why("", "start = '1s', gang = true, tasks = 2").ends_with("room for 1 of its 2 members"));
 }
@@ -116,7 +121,8 @@ fn a_hold_behind_a_task_that_never_ends_gives_the_room_up() {
         .job("small", "tasks = 3, duration = '5s', start = '10s'");
     assert_eq!(
         alone.at("1m").last_trouble(),
-        "the room on n1 is held for big, which is ahead of it and has gathered cpus:3 so far"
+        "the room on n1 is held for big, which is ahead of it; with --max-time 5m or less it would run there now; \
+         that one has gathered 3 CPUs so far"
     );
     assert_eq!(alone.at("1h").first_starts(), [Some(0), None, Some(220)]);
 }
