@@ -1,14 +1,45 @@
-//! What stands between a framework and capacity that some agent could give it: who goes first, and until when.
+//! What stands between a framework and capacity that some agent could give it: who has that, who goes first, and until
+//! when.
+//!
+//! Every waiting framework asks again and again, so only some of the agents and of the rivals are compared. What those
+//! do not settle is [`Contention::Unknown`].
 
-use tender_protocol::{Contention, DemandId, FrameworkId, Standing, Time};
+use tender_protocol::{AgentId, Contention, DemandId, FrameworkId, Quantities, Standing, Time};
 
-use super::units::{DemandUnit, Strategy};
+use super::held_capacity::tasks_in;
+use super::units::{DemandUnit, Members, Strategy};
 use super::{Allocator, Query};
-use crate::amounts::{least, minus};
+use crate::account::Account;
+use crate::amounts::{add_tasks, least, minus, sum, times_within};
 use crate::tree::{LineUp, Waiter};
 
-/// How many of the frameworks ahead are looked at for one that wants the same.
+/// How many other frameworks are looked at for one that wants the same.
 const MOST_RIVALS: usize = 64;
+/// How many agents are looked at, beyond one for each member of a gang.
+const SPARE_HOSTS: usize = 64;
+
+type Host<'a> = (AgentId, &'a Account);
+
+/// Some of the agents that could hold a unit's tasks.
+pub(super) struct Hosts<'a> {
+    pub(super) some: Vec<Host<'a>>,
+    are_all: bool,
+}
+
+impl<'a> Hosts<'a> {
+    pub(super) fn sample(all: impl Iterator<Item = Host<'a>>, unit: &DemandUnit<'_>) -> Self {
+        let most = SPARE_HOSTS.saturating_add(unit.size() as usize);
+        let some = Vec::from_iter(all.take(most));
+        Hosts { are_all: some.len() < most, some }
+    }
+}
+
+/// Who among some waiting frameworks wants the same as a unit.
+enum Rival<'a> {
+    First(DemandUnit<'a>),
+    Nobody,
+    Unknown,
+}
 
 impl Query<'_> {
     /// How a framework stands whose demand has found no capacity.
@@ -21,15 +52,9 @@ impl Query<'_> {
         let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
         let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
         let mut standing = Standing::new(framework.spec.pool.clone(), numbers(pool), numbers(framework.node));
-        if let Some(unit) = demand.map(|demand| self.unit(id, demand)) {
-            standing.contention = self.contention(&unit, now);
-            if standing.contention.is_first() {
-                let places = self.plan_whole(&unit, Strategy::Earliest(now), |_| true).unwrap_or_default();
-                standing.starts_in = self.expected_start(id, &places, now).map(|start| start.since(now));
-            }
+        if let Some(demand) = demand {
+            self.add_contention(&mut standing, &self.unit(id, demand), now);
         }
-        let pools = self.tree.pools_above(framework.node).map(|pool| self.tree.pool_path(pool));
-        standing.preempts_in = pools.filter_map(|pool| self.preemptions.due_in(pool, now)).min();
         Box::new(standing)
     }
 }
@@ -40,10 +65,50 @@ impl Allocator {
         Waiter { node: unit.node, next: unit.total.clone(), since }
     }
 
+    /// Whether the agent could hold one of the unit's tasks if it were idle.
+    pub(super) fn is_host(&self, unit: &DemandUnit<'_>, (agent, account): Host<'_>) -> bool {
+        unit.members.iter().any(|members| self.could_host(members, agent, account))
+    }
+
+    pub(super) fn hosts(&self, unit: &DemandUnit<'_>) -> impl Iterator<Item = Host<'_>> {
+        self.ledger.accounts().filter(move |&host| self.is_host(unit, host))
+    }
+
+    /// Whether the unit would fit on these agents, if each had so much more free.
+    pub(super) fn would_fit<'a>(
+        &self,
+        unit: &DemandUnit<'_>,
+        more: impl Iterator<Item = (Host<'a>, Quantities)>,
+    ) -> bool {
+        let scope = unit.members[0].requirements;
+        let mut rooms = Vec::from_iter(more.map(|(host @ (_, account), more)| {
+            let room = sum([scope.available(account).quantities(), &more]);
+            (host, least(&room, scope.capacity(account).quantities()))
+        }));
+        for members in &unit.members {
+            let (shape, mut left) = (members.resources.quantities(), members.count);
+            for ((agent, account), room) in &mut rooms {
+                while left > 0 && room.contains(shape) && self.could_host(members, *agent, account) {
+                    *room -= shape;
+                    left -= 1;
+                }
+            }
+            if left > 0 {
+                return false;
+            }
+        }
+        true
+    }
+
     /// The framework's first unit that only capacity keeps waiting.
     fn next_unit(&self, id: FrameworkId, now: Time) -> Option<DemandUnit<'_>> {
         self.frameworks.get(&id)?;
-        self.waiting_units(id, now).find(|unit| self.tree.limit_in_the_way(unit.node, &unit.total).is_none())
+        // A hold counts against the limits, and so would seem to be in its own unit's way.
+        let is_held = |unit: &DemandUnit<'_>| {
+            self.holds.get(id, unit.demand).is_some_and(|hold| hold.capacity.is_active)
+        };
+        self.waiting_units(id, now)
+            .find(|unit| is_held(unit) || self.tree.limit_in_the_way(unit.node, &unit.total).is_none())
     }
 
     fn line_up_all(&self, now: Time) -> LineUp {
@@ -51,62 +116,123 @@ impl Allocator {
         self.tree.line_up(&Vec::from_iter(units.map(|unit| self.waiter(&unit))))
     }
 
-    fn contention(&self, unit: &DemandUnit<'_>, now: Time) -> Contention {
-        if self.is_kept_out_only_by_itself(unit) {
-            return Contention::OwnTasks;
+    fn add_contention(&self, standing: &mut Standing, unit: &DemandUnit<'_>, now: Time) {
+        let name = |id| self.frameworks.get(&id).map(|framework| framework.spec.name.clone());
+        let mut rest = self.hosts(unit);
+        let hosts = Hosts::sample(rest.by_ref(), unit);
+        let occupant = hosts.some.iter().copied().chain(rest).find_map(|host| self.occupant(unit, host));
+        standing.occupant = occupant.and_then(name);
+        standing.contention = if let Some(other) = self.offeree(unit, &hosts).and_then(name) {
+            Contention::Offered(other)
+        } else if occupant.is_none() && !self.tree.held(unit.node).is_empty() {
+            Contention::OwnTasks
+        } else {
+            self.place_in_line(unit, &hosts, now).unwrap_or_default()
+        };
+        standing.starts_in = self.latest_start(unit, &hosts, now).map(|start| start.since(now));
+        if standing.contention != Contention::OwnTasks {
+            let pools = self.tree.pools_above(unit.node).map(|pool| self.tree.pool_path(pool));
+            standing.preempts_in = pools.filter_map(|pool| self.preemptions.due_in(pool, now)).min();
         }
-        let Some(line_up) = &self.known_shares.line_up else { return Contention::Unknown };
-        let Some(place) = line_up.frameworks.iter().position(|&id| id == unit.framework) else {
-            return Contention::Unknown;
+    }
+
+    /// Another framework that has something on the agent of which the unit is short there.
+    fn occupant(&self, unit: &DemandUnit<'_>, (agent, account): Host<'_>) -> Option<FrameworkId> {
+        let members = unit.members.iter().filter(|members| self.could_host(members, agent, account));
+        let short = sum(&Vec::from_iter(members.map(|members| shortfall(members, account))));
+        let offered = self.ledger.offers_on(agent).map(|offer| (&offer.framework, &offer.resources));
+        let mut all = account.used.iter().chain(&account.set_aside).chain(offered);
+        all.find(|(id, held)| **id != unit.framework && !least(held.quantities(), &short).is_empty())
+            .map(|(id, _)| *id)
+    }
+
+    /// Another framework with an open offer, if the unit would fit but for such offers.
+    fn offeree(&self, unit: &DemandUnit<'_>, hosts: &Hosts<'_>) -> Option<FrameworkId> {
+        let offers = |agent| self.ledger.offers_on(agent).filter(|offer| offer.framework != unit.framework);
+        let first = hosts.some.iter().find_map(|&(agent, _)| offers(agent).next())?;
+        let offered = |agent| sum(offers(agent).map(|offer| offer.resources.quantities()));
+        self.would_fit(unit, hosts.some.iter().map(|&host| (host, offered(host.0))))
+            .then_some(first.framework)
+    }
+
+    /// The frameworks that wait ahead of this one, and those behind it.
+    fn line_around(&self, id: FrameworkId) -> Option<(&[FrameworkId], &[FrameworkId])> {
+        let line = &self.known_shares.line_up.as_ref()?.frameworks;
+        let place = line.iter().position(|&other| other == id)?;
+        Some((&line[..place], &line[place + 1..]))
+    }
+
+    fn place_in_line(&self, unit: &DemandUnit<'_>, hosts: &Hosts<'_>, now: Time) -> Option<Contention> {
+        let (ahead, _) = self.line_around(unit.framework)?;
+        let rival = match self.rival(unit, hosts, ahead, now) {
+            Rival::First(rival) => rival,
+            Rival::Nobody => return Some(Contention::Next),
+            Rival::Unknown => return None,
         };
-        let mut ahead =
-            line_up.frameworks[..place].iter().take(MOST_RIVALS).filter_map(|&id| self.next_unit(id, now));
-        let Some(rival) = ahead.find(|rival| self.contend(unit, rival)) else {
-            return if place > MOST_RIVALS { Contention::Unknown } else { Contention::Next };
-        };
-        let Some((pool, why)) = self.tree.precedence(line_up, rival.node, unit.node) else {
-            return Contention::Unknown;
-        };
+        let (pool, why) = self.tree.precedence(self.known_shares.line_up.as_ref()?, rival.node, unit.node)?;
         let spec = &self.frameworks[&rival.framework].spec;
-        let within = pool.map(|pool| self.tree.pool_path(pool).clone());
-        Contention::Behind {
+        Some(Contention::Behind {
             framework: rival.framework,
             name: spec.name.clone(),
             user: spec.user.clone(),
-            within,
+            within: pool.map(|pool| self.tree.pool_path(pool).clone()),
             why,
-        }
-    }
-
-    /// Whether no other framework holds anything that the unit needs, on the agents that could hold its tasks.
-    fn is_kept_out_only_by_itself(&self, unit: &DemandUnit<'_>) -> bool {
-        let mut hosts = self.ledger.accounts().filter(|&(agent, account)| {
-            unit.members.iter().any(|members| self.could_host(members, agent, account))
-        });
-        hosts.all(|(agent, account)| {
-            let offered = self.ledger.offers_on(agent).map(|offer| (&offer.framework, &offer.resources));
-            let mut others = account
-                .used
-                .iter()
-                .chain(&account.set_aside)
-                .chain(offered)
-                .filter(|(id, _)| **id != unit.framework);
-            // A driver beside the framework's own tasks holds a little memory, which is not what is short.
-            let idle = unit.members[0].requirements.available(account).quantities();
-            let short = minus(&unit.total, idle);
-            others.all(|(_, held)| least(held.quantities(), &short).is_empty())
         })
     }
 
-    /// Whether some agent could hold tasks of both units, which need one of the same resources.
-    fn contend(&self, one: &DemandUnit<'_>, other: &DemandUnit<'_>) -> bool {
-        let hosts = |unit: &DemandUnit<'_>, agent, account| {
-            unit.members.iter().any(|members| self.could_host(members, agent, account))
-        };
-        !least(&one.total, &other.total).is_empty()
-            && self
-                .ledger
-                .accounts()
-                .any(|(agent, account)| hosts(one, agent, account) && hosts(other, agent, account))
+    /// The first of `others` that waits for one of the unit's resources, on an agent that could hold either.
+    fn rival(
+        &self,
+        unit: &DemandUnit<'_>,
+        hosts: &Hosts<'_>,
+        others: &[FrameworkId],
+        now: Time,
+    ) -> Rival<'_> {
+        let mut is_settled = others.len() <= MOST_RIVALS;
+        for other in others.iter().take(MOST_RIVALS).filter_map(|&id| self.next_unit(id, now)) {
+            if least(&unit.total, &other.total).is_empty() {
+                continue;
+            }
+            if hosts.some.iter().any(|&host| self.is_host(&other, host)) {
+                return Rival::First(other);
+            }
+            is_settled &= hosts.are_all;
+        }
+        if is_settled { Rival::Nobody } else { Rival::Unknown }
     }
+
+    /// When the unit is sure to have room. That takes a hold or the absence of rivals, as one that is behind can
+    /// otherwise take each part that is freed, or come to be ahead as its own tasks end.
+    fn latest_start(&self, unit: &DemandUnit<'_>, hosts: &Hosts<'_>, now: Time) -> Option<Time> {
+        let id = unit.framework;
+        let hold = self.holds.get(id, unit.demand).map(|hold| &hold.capacity);
+        if let Some(held) = hold.filter(|held| held.is_active && tasks_in(&held.places) == unit.size()) {
+            return self.expected_start(id, &held.places, now);
+        }
+        // A plan looks at every agent, so it comes after all that can rule it out.
+        if hosts.some.iter().all(|(_, account)| account.ends.is_empty()) {
+            return None;
+        }
+        let (ahead, behind) = self.line_around(id)?;
+        if ![ahead, behind].iter().all(|others| matches!(self.rival(unit, hosts, others, now), Rival::Nobody))
+        {
+            return None;
+        }
+        self.expected_start(id, &self.plan_whole(unit, Strategy::Earliest(now), |_| true)?, now)
+    }
+}
+
+/// What the agent lacks for one more of these tasks than fit there now.
+fn shortfall(members: &Members<'_>, account: &Account) -> Quantities {
+    let shape = members.resources.quantities();
+    let gathered = account.set_aside.get(&members.framework).map(|held| held.quantities());
+    let room = sum(gathered.into_iter().chain([members.requirements.available(account).quantities()]));
+    let fitting = times_within(shape, &room);
+    if fitting >= members.count {
+        // The amounts are there, so it lacks some very port or device, which anybody's task could have.
+        return shape.clone();
+    }
+    let mut wanted = Quantities::default();
+    add_tasks(&mut wanted, shape, fitting + 1);
+    minus(&wanted, &room)
 }

@@ -1,13 +1,14 @@
 //! Why a framework waits.
 
 use tender_protocol::{
-    AgentId, DemandId, FrameworkId, Name, PoolPath, Quantities, Resources, Time, User, Version, Waiting,
+    AgentId, Contention, DemandId, FrameworkId, Name, PoolPath, Quantities, Resources, Standing, Time, User,
+    Version, Waiting,
 };
 
 use super::Query;
 use super::held_capacity::tasks_in;
+use super::units::DemandUnit;
 use crate::account::Account;
-use crate::amounts::plus;
 use crate::shapes::Requirements;
 
 /// Whether the agent could hold one of the user's tasks if it were idle.
@@ -101,14 +102,16 @@ impl Query<'_> {
 
     /// How far a gang, or a task that has a hold, has come.
     fn progress(&mut self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
-        let mut standing = self.standing(id, Some(demand), now);
-        let hold = self.holds.get(id, demand);
-        if let Some(start) = hold.and_then(|hold| self.expected_start(id, &hold.capacity.places, now)) {
-            standing.starts_in = Some(start.since(now));
+        if self.holds.get(id, demand).is_none_or(|hold| !hold.capacity.has_gathered())
+            && let Some(held) = self.held_from_unit(&self.unit(id, demand), now)
+        {
+            return Some(held);
         }
-        if let Some(pool) = self.pool_without_victims(id, now) {
+        let standing = self.standing(id, Some(demand), now);
+        if let Some(pool) = self.pool_without_victims(&self.unit(id, demand), &standing, now) {
             return Some(Waiting::NothingToPreempt { pool, standing });
         }
+        let hold = self.holds.get(id, demand);
         if let Some(gang) = self.frameworks[&id].gangs.get(&demand) {
             let members = self.unit(id, demand).size();
             return Some(Waiting::GangIncomplete { placed: gang.placed, members, standing: Some(standing) });
@@ -118,11 +121,27 @@ impl Query<'_> {
         Some(Waiting::Gathering { agent, held: hold.gathered.clone(), shape, standing: Some(standing) })
     }
 
-    /// The pool above the framework that has been starved for its timeout, and has found nothing to take.
-    fn pool_without_victims(&self, id: FrameworkId, now: Time) -> Option<PoolPath> {
-        let mut pools =
-            self.tree.pools_above(self.frameworks[&id].node).map(|pool| self.tree.pool_path(pool));
-        pools.find(|pool| self.preemptions.has_no_victims(pool, now)).cloned()
+    /// The pool above the unit that is below its share of what that needs, and has found nothing to take.
+    fn pool_without_victims(
+        &self,
+        unit: &DemandUnit<'_>,
+        standing: &Standing,
+        now: Time,
+    ) -> Option<PoolPath> {
+        if matches!(standing.contention, Contention::OwnTasks | Contention::Offered(_)) {
+            return None;
+        }
+        // A pool's timer may run for another framework's tasks, or be a moment old.
+        let shares = &self.known_shares.shares;
+        let level = |amounts| shares.level(amounts, &unit.total);
+        let below = self
+            .tree
+            .pools_above(unit.node)
+            .filter(|&pool| level(self.tree.held(pool)) < level(shares.share(pool)));
+        below
+            .map(|pool| self.tree.pool_path(pool))
+            .find(|pool| self.preemptions.has_no_victims(pool, now))
+            .cloned()
     }
 
     fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
@@ -146,12 +165,16 @@ impl Query<'_> {
         if let Some(agent) = self.too_old_but_free(requirements, user) {
             return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: requirements.version };
         }
-        if let Some(held) = self.held_for_another(id, requirements, now) {
+        let held = match demand {
+            Some(demand) => self.held_from_unit(&self.unit(id, demand), now),
+            None => self.held_from_open(id, requirements),
+        };
+        if let Some(held) = held {
             return held;
         }
         let shape = requirements.task.clone().unwrap_or_default();
         let standing = self.standing(id, demand, now);
-        match self.pool_without_victims(id, now) {
+        match demand.and_then(|demand| self.pool_without_victims(&self.unit(id, demand), &standing, now)) {
             Some(pool) => Waiting::NothingToPreempt { pool, standing },
             None => Waiting::Busy { shape, standing },
         }
@@ -182,33 +205,6 @@ impl Query<'_> {
             |agent| self.account_if_fits(agent, &plain).is_some_and(|account| account.spec.serves(user));
         let agent = plain.first_in(&self.index, &suits)?;
         Some(&self.ledger.account(agent)?.spec.name)
-    }
-
-    fn held_for_another(&self, id: FrameworkId, requirements: &Requirements, now: Time) -> Option<Waiting> {
-        // What has been cleared by preemption is not lent.
-        let all = self
-            .holds
-            .held_capacity()
-            .map(|held| (held, true))
-            .chain(self.preemptions.claims.iter().map(|held| (held, false)));
-        all.filter(|(held, _)| held.is_active && held.framework != id).find_map(|(held, is_lent)| {
-            let mut accounts =
-                held.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
-            let (_, account) = accounts.find(|(place, account)| {
-                let without_hold = plus(requirements.available(account).quantities(), place.got());
-                requirements.fits_when_idle(account) && requirements.is_within(&without_hold)
-            })?;
-            let framework = self.frameworks[&held.framework].spec.name.clone();
-            let lends_for = is_lent
-                .then(|| self.window(held.framework, &held.places, now))
-                .filter(|window| !window.is_zero());
-            Some(Waiting::HeldForAnother {
-                agent: account.spec.name.clone(),
-                framework,
-                held: held.got(),
-                lends_for,
-            })
-        })
     }
 
     /// Why no listed agent could hold such a task; nothing if one could.

@@ -18,6 +18,7 @@ mod explain;
 mod forecast;
 mod gangs;
 mod held_capacity;
+mod held_for_others;
 mod holds;
 mod pass;
 mod pools;

@@ -29,8 +29,17 @@ pub(crate) struct Position {
 #[derive(Default)]
 pub(crate) struct LineUp {
     pub(crate) frameworks: Vec<FrameworkId>,
-    /// The position of each node that is or has a waiter, and what it would be without past use.
-    positions: BTreeMap<NodeId, [Position; 2]>,
+    /// Each node that is or has a waiter.
+    placed: BTreeMap<NodeId, Placed>,
+}
+
+/// A node's position, with what that was worked out from.
+struct Placed {
+    position: Position,
+    demand: Quantities,
+    next: Quantities,
+    /// The priority and the id of the first framework that waits in it.
+    head: (Priority, FrameworkId),
 }
 
 /// A child with all who wait in it, the first of whom it goes by.
@@ -82,10 +91,10 @@ impl Tree {
             tree: self,
             waiters: waiters.iter().map(|waiter| (waiter.node, waiter)).collect(),
             children,
-            positions: BTreeMap::new(),
+            placed: BTreeMap::new(),
         };
         let frameworks = sorter.branch(ROOT).map(|branch| branch.frameworks).unwrap_or_default();
-        LineUp { frameworks, positions: sorter.positions }
+        LineUp { frameworks, placed: sorter.placed }
     }
 
     /// Why one framework of a line-up is ahead of another, and among the children of which pool.
@@ -96,8 +105,9 @@ impl Tree {
         behind: NodeId,
     ) -> Option<(Option<NodeId>, Precedence)> {
         let (first, second) = (self.branch(ahead, behind).last()?, self.branch(behind, ahead).last()?);
-        let ([one, one_now], [other, other_now]) =
-            (line_up.positions.get(&first)?, line_up.positions.get(&second)?);
+        let (winner, loser) = (line_up.placed.get(&first)?, line_up.placed.get(&second)?);
+        let (one, other) = (&winner.position, &loser.position);
+        let present_share = |id, placed: &Placed| self.without_past(id, placed, placed.head).share;
         let parent = self.nodes[first.0].parent;
         let why = match (&one.class, &other.class) {
             (Class::BelowMinimum(_) | Class::BelowPartOfShare(_), _) if one.class != other.class => {
@@ -106,12 +116,31 @@ impl Tree {
                 Precedence::Minimum(self.pool_path(pool).clone())
             }
             _ if one.class != other.class => Precedence::NoWeight(self.pool_path(second).clone()),
-            _ if one.rank != other.rank => Precedence::Order(self.settings(parent).order_name.to_string()),
+            _ if one.rank != other.rank => Precedence::Order(self.deciding_order(winner, second, loser)),
             _ if one.share == other.share => Precedence::Tie,
-            _ if one_now.share >= other_now.share => Precedence::PastUse,
+            _ if present_share(first, winner) >= present_share(second, loser) => Precedence::PastUse,
             _ => Precedence::Share,
         };
         Some(((parent != ROOT).then_some(parent), why))
+    }
+
+    /// Where a placed node would stand by what it holds now alone, if this were the first that waited in it.
+    fn without_past(&self, id: NodeId, placed: &Placed, head: (Priority, FrameworkId)) -> Position {
+        let class = placed.position.class.clone();
+        self.position_in(class, id, &self.nodes[id.0].held, (&placed.demand, &placed.next), head)
+    }
+
+    /// The rule that ranks a node behind a sibling. An order can have several, as `capacity` queues frameworks by
+    /// priority and then by arrival, so this tries which of the sibling's would change the rank.
+    fn deciding_order(&self, winner: &Placed, id: NodeId, loser: &Placed) -> String {
+        let rank_with = |head| self.without_past(id, loser, head).rank;
+        if rank_with((winner.head.0, loser.head.1)) < rank_with(loser.head) {
+            "priority".into()
+        } else if rank_with((loser.head.0, winner.head.1)) < rank_with(loser.head) {
+            "fifo".into()
+        } else {
+            self.settings(self.nodes[id.0].parent).order_name.to_string()
+        }
     }
 }
 
@@ -121,7 +150,7 @@ struct Sorter<'a> {
     waiters: BTreeMap<NodeId, &'a Waiter>,
     /// The children of each group that are or have a waiter.
     children: BTreeMap<NodeId, Vec<NodeId>>,
-    positions: BTreeMap<NodeId, [Position; 2]>,
+    placed: BTreeMap<NodeId, Placed>,
 }
 
 impl<'a> Sorter<'a> {
@@ -163,10 +192,10 @@ impl<'a> Sorter<'a> {
         let (class, lends_shortfall, _) =
             tree.class(node, &node.held, &demand, Some(next), branch.lends_shortfall);
         branch.lends_shortfall = lends_shortfall;
-        let position = |usage: &Quantities| {
-            tree.position_in(class.clone(), id, usage, (&demand, next), (head.priority, head.id))
-        };
-        let positions = [position(&tree.with_handicap(id, &node.held)), position(&node.held)];
-        self.positions.entry(id).or_insert(positions)[0].clone()
+        let head = (head.priority, head.id);
+        let position =
+            tree.position_in(class, id, &tree.with_handicap(id, &node.held), (&demand, next), head);
+        self.placed.insert(id, Placed { position: position.clone(), demand, next: next.clone(), head });
+        position
     }
 }
