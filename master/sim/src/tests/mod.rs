@@ -6,6 +6,7 @@ mod gangs;
 mod orders;
 mod preemption;
 mod random;
+mod reasons;
 mod replay;
 
 use std::time::Duration;
