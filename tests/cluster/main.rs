@@ -41,5 +41,6 @@ mod services;
 mod several;
 mod simulation;
 mod start_up;
+mod time_limits;
 mod upgrades;
 mod web;

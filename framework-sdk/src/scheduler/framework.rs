@@ -144,6 +144,26 @@ impl Demand {
         self
     }
 
+    /// Promises that each task ends within this time, so that it may run in room that is being held for a gang or a
+    /// large task. Room is lent if the time is up before the holder could start, or while that start is unknown, if it
+    /// is five minutes or less.
+    ///
+    /// Give the tasks the same [`Command::max_time`]. One that is launched in lent room is held to this limit whatever
+    /// its own, and elsewhere only its own counts. A master of release 0.1.0 lends nothing.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tender_sdk::{Command, Demand};
+    /// let limit = Duration::from_secs(120);
+    /// let demand = Demand::new(100, "cpus:1".parse()?).max_time(limit);
+    /// let command = Command::new("./step").max_time(limit);
+    /// # Ok::<(), tender_sdk::Error>(())
+    /// ```
+    pub fn max_time(mut self, time: Duration) -> Self {
+        self.wire.max_time = Some(time);
+        self
+    }
+
     /// Only agents whose release can run this command are offered. That matters while a cluster is being upgraded.
     ///
     /// Without it, a task that is launched on too old an agent ends as

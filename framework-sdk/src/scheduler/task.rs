@@ -101,7 +101,10 @@ impl Command {
         self
     }
 
-    /// Once it has run for this long it is killed, and has failed.
+    /// Once it has run for this long it is killed, and has failed. The default is its pool's `max_time`, and a task
+    /// that asks for more than that is [`Invalid`](crate::TaskState::Invalid).
+    ///
+    /// With the same [`Demand::max_time`](crate::Demand::max_time), it may start sooner.
     pub fn max_time(mut self, time: Duration) -> Self {
         self.0.supervision.max_time = Some(time);
         self

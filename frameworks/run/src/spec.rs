@@ -169,7 +169,8 @@ pub struct JobSpec {
     #[arg(long = "prefer", value_name = "AGENT")]
     prefer: Vec<Name>,
 
-    /// Kill a task that has run for this long; it has then failed
+    /// Kill a task that has run for this long; it has then failed. A short limit lets it use room that is held for
+    /// a larger job [default: the pool's max_time, if any]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_time: Option<Duration>,
 
@@ -242,9 +243,12 @@ impl JobSpec {
         Ok(shape.overridden_by(self.resources.as_deref().unwrap_or_default())?)
     }
 
-    /// The demand for so many tasks of this shape, with the job's constraints and preferences.
+    /// The demand for so many tasks of this shape, with the job's time limit, constraints and preferences.
     pub(super) fn demand(&self, tasks: u64, shape: &Resources) -> Demand {
-        let demand = Demand::new(tasks, shape.clone());
+        let mut demand = Demand::new(tasks, shape.clone());
+        if let Some(max_time) = self.max_time {
+            demand = demand.max_time(max_time);
+        }
         let demand = self.constraints.iter().cloned().fold(demand, Demand::constraint);
         self.prefer.iter().map(Name::as_str).fold(demand, Demand::prefer)
     }

@@ -240,6 +240,7 @@ impl Samples {
         self.variants("GangFailure", vec![
             GangFailure::TimedOut(WHILE), GangFailure::OverMaximum { pool: of("p"), needed: cpus(2), maximum: cpus(1) },
             GangFailure::OverUserLimit { pool: of("p"), needed: cpus(2), limit: cpus(1) },
+            GangFailure::OverUserMaximum { pool: of("p"), needed: cpus(2), maximum: cpus(1) },
         ]);
         self.variants("Refusal", vec![
             Refusal::Version { oldest: 1, newest: 2 }, Refusal::UnknownToken, Refusal::Forbidden(text()),
@@ -269,10 +270,10 @@ impl Samples {
             sandboxes: "/s".into(), reserved: [(of("p"), of("cpus:0.1"))].into(),
         };
         self.variants("ToMaster", vec![
-            ToMaster::Holds(HeldTask { max_time: None,
+            ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, epoch: EPOCH, note: DATA, unreserved: Some(cpus(1).into()),
-                eviction: Some(Reason::Drained.into()), command: past::command(),
+                eviction: Some(Reason::Drained.into()), command: past::command(), max_time: Some(WHILE),
             }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, state_lost: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
@@ -310,7 +311,7 @@ impl Samples {
         self.variants("Submission", vec![Submission::Framework(info.clone().into(), driver.into()), Submission::Files([BLOB].into())]);
         self.variants("Submitted", vec![Submitted::New, Submitted::Changed, Submitted::Unchanged]);
         let demand = Demand { constraints: vec![of("a")], preferred: vec![of("n")], ..Demand::new(1, resources()) };
-        self.add("Demand", Demand { version: Version(2), ..demand.clone() });
+        self.add("Demand", Demand { version: Version(2), max_time: Some(WHILE), ..demand.clone() });
         let accept = Accept {
             agent: AGENT, offers: vec![OFFER], tasks: vec![spec()], levels: vec![LEVEL], filter: Filter::Brief,
         };

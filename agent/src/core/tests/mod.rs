@@ -400,3 +400,16 @@ fn why_a_task_was_evicted_outlasts_a_restart_unless_its_owner_kills_it_too() {
     let evictions: Vec<_> = restarted.core.state.tasks().map(|task| task.held.eviction.clone()).collect();
     assert_eq!(evictions, [Some(Reason::Drained.into()), None]);
 }
+
+#[test]
+fn a_restarted_agent_still_knows_a_tasks_time_limit() {
+    let (mut harness, mut limited) = (Harness::new(), process());
+    let limit = Some(Duration::from_secs(60));
+    limited.supervision.max_time = limit;
+    harness.launch(0, Work::Command(limited));
+    harness.launch(1, Work::Command(process()));
+    let inventory = Inventory { tasks: vec![task(0), task(1)], ..Inventory::default() };
+    let restarted = Harness::replay(harness.journal, inventory);
+    let limits: Vec<_> = restarted.core.state.tasks().map(|task| task.held.max_time).collect();
+    assert_eq!(limits, [limit, None]);
+}
