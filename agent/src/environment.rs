@@ -59,6 +59,7 @@ impl Environment {
         let mut env = vec![("PATH".to_owned(), DEFAULT_PATH.to_owned())];
         env.extend(self.host.options.env.iter().cloned());
         env.extend(self.of_task(&launch));
+        let limits = self.limits(&launch.limits);
         Spawn {
             is_prepared: launch.needs_preparing(),
             task: launch.task,
@@ -75,7 +76,7 @@ impl Environment {
             logs: self.host.layout.logs(launch.task),
             log_bytes: self.host.options.keep_output.as_u64(),
             cgroup: self.host.cgroups.cgroup_of(launch.task),
-            limits: self.limits(&launch.limits),
+            limits: if launch.task.is_driver() { limits.for_driver() } else { limits },
             is_resizable: launch.is_executor,
             container,
             dir: launch.process.dir,

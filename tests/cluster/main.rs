@@ -10,6 +10,7 @@ mod dashboard;
 mod deploying;
 mod detached;
 mod disk;
+mod drivers;
 mod executors;
 mod failover;
 mod fetching;

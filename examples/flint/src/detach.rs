@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use tender_sdk::{Amount, Driver, Kind, Resources, SandboxPath};
+use tender_sdk::{Driver, Kind, Resources, SandboxPath};
 
 use crate::files::{self, InputFile};
 use crate::{Options, codec};
@@ -17,7 +17,6 @@ const MAX_FILES: usize = 1000;
 /// How often a driver is restarted. A job starts over each time, and what has killed it three times will do so
 /// again.
 const RETRIES: u32 = 3;
-const DRIVER_CPUS: Amount = Amount::from_milli(50);
 
 /// Each pattern with its files: their names as the user knows them, and where the copies are.
 type List = Vec<(OsString, Vec<(String, PathBuf)>)>;
@@ -29,7 +28,7 @@ pub(crate) fn submit(options: &Options) -> Result<()> {
         .map_err(|argument| anyhow!("{argument:?} is not valid UTF-8, so the job cannot be detached"))?;
     let mut driver = Driver::this_program()
         .args(arguments)
-        .resources(Resources::default().with(Kind::Cpus, DRIVER_CPUS).with(Kind::Mem, options.driver_mem))
+        .resources(Resources::default().with(Kind::Mem, options.driver_mem))
         .retries(RETRIES)
         .keep_all_output()
         .outstay_drains();

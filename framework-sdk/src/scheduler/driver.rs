@@ -16,7 +16,7 @@ use tender_sys::{Backoff, blocking};
 use super::files::{self, Source, Sources};
 use crate::{Access, Constraint, Error, Framework, Resources, SandboxPath, TaskId};
 
-const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";
+const DEFAULT_RESOURCES: &str = "mem:64";
 /// What [`Driver::secret`] has sealed is in this file of the sandbox, and its key in this variable.
 const SEALED_FILE: &str = "orders.sealed";
 const KEY_VARIABLE: &str = "TENDER_ORDERS_KEY";
@@ -147,7 +147,10 @@ impl Driver {
         opened.map(Some).ok_or_else(|| io::Error::other("the driver's secret is damaged"))
     }
 
-    /// What the driver holds while it runs. The default is `cpus:0.05;mem:64`.
+    /// What the driver holds while it runs. The default is `mem:64`, which leaves every CPU to the tasks.
+    ///
+    /// Without CPUs it may use idle ones, and on a busy agent has the weight of a twentieth of one. A driver that
+    /// computes should ask for some.
     pub fn resources(mut self, resources: Resources) -> Self {
         self.wire.resources = resources;
         self

@@ -19,7 +19,7 @@ pub struct Detach {
     #[arg(short, long)]
     pub detach: bool,
 
-    /// What its driver holds [default: cpus:0.05;mem:64]
+    /// What its driver holds [default: mem:64]
     #[arg(long, requires = "detach", value_name = "RESOURCES")]
     pub driver_resources: Option<Resources>,
 

@@ -90,6 +90,26 @@ fn cpus_are_a_weight_and_if_asked_a_cap_and_use_reaches_the_master() {
     }
 }
 
+#[test]
+#[ignore = "needs root"]
+fn only_a_driver_has_a_weight_for_nothing_and_no_cap() {
+    let cpu_settings = |scratch: &Scratch| {
+        [["cpu.shares", "cpu.weight"], ["cpu.cfs_quota_us", "cpu.max"]].map(|files| setting(scratch, files))
+    };
+    // No agent has such a resource, so the driver stays the only task.
+    let (scratch, _daemons) = confining_cluster("--cap-cpus");
+    scratch.detach("--resources absent:1", "true");
+    scratch.driver();
+    let settings = cpu_settings(&scratch);
+    assert!(settings == ["51", "-1"] || settings == ["5", "max 100000"], "{settings:?}");
+
+    let (scratch, _daemons) = confining_cluster("--cap-cpus");
+    let _job = scratch.sleepers("job", "--cpus 0");
+    until(|| scratch.alive("job"), 1);
+    let settings = cpu_settings(&scratch);
+    assert!(settings == ["2", "1000"] || settings == ["1", "1000 100000"], "{settings:?}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root"]
 async fn an_executor_grows_and_shrinks_with_its_tasks() {

@@ -14,6 +14,8 @@ use crate::host::{entries, ignoring};
 
 /// The period over which a cap on CPUs is measured. It is the kernel's default.
 const CPU_PERIOD_MICROS: u64 = 100_000;
+/// The CPUs by which a driver that holds none is weighed.
+const DRIVER_CPUS: Amount = Amount::from_milli(50);
 
 /// What a task's cgroup enforces.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,14 @@ pub(crate) struct Limits {
     pub(crate) mem: Amount,
     pub(crate) pids: u32,
     pub(crate) denied_devices: Vec<Device>,
+}
+
+impl Limits {
+    /// The limits for a driver. One that holds no CPUs gets a small weight and no cap, so that it keeps up beside
+    /// busy tasks. Other tasks without CPUs get the kernel's least, since no `max_drivers` bounds how many they are.
+    pub(crate) fn for_driver(self) -> Self {
+        if self.cpus == Amount::ZERO { Limits { cpus: DRIVER_CPUS, caps_cpus: false, ..self } } else { self }
+    }
 }
 
 impl Cgroup {
