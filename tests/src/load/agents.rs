@@ -194,6 +194,7 @@ impl Agent {
             note,
             unreserved,
             command: None,
+            max_time: work.max_time(),
         };
         lock(&self.running).insert(id, held);
         TaskState::Running
