@@ -1,5 +1,5 @@
 //! A simulated framework. It asks for tasks when its plan says, takes all that it is offered, and asks again for what
-//! it loses.
+//! it loses, but not for what has run past its time limit.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,9 +7,7 @@ use std::time::Duration;
 use tender_protocol::messages::scheduler::{
     Accept, Call, FrameworkInfo, Instance, Notice, Offer, Subscription,
 };
-use tender_protocol::{
-    AgentId, DemandId, Filter, Process, Reason, Status, TaskId, TaskSpec, TaskState, Time, Work,
-};
+use tender_protocol::{AgentId, DemandId, Filter, Reason, Status, TaskId, TaskSpec, TaskState, Time};
 
 use super::demands::{Demands, Pending, Task};
 use super::plan::{JobPlan, Role};
@@ -36,11 +34,13 @@ pub(super) struct Job {
     counted_until: Time,
 }
 
-/// A gang that has been launched. It starts over unless every member finishes.
+/// A gang that has been launched. It starts over if a member is lost, unless another has run past its time limit.
+#[derive(Default)]
 struct RunningGang {
     members: usize,
     ended: Vec<Task>,
     finished: usize,
+    has_failed: bool,
 }
 
 impl Job {
@@ -52,6 +52,7 @@ impl Job {
             running: 0,
             pending: 0,
             finished: 0,
+            failed: 0,
             preempted: 0,
             start: plan.start.since(Time(0)),
             first_start: None,
@@ -116,19 +117,23 @@ impl Job {
 
     /// Answers a notice. `waits` are those of the job's pool.
     pub(super) fn handle(&mut self, notice: Notice, now: Time, waits: &mut Waits) -> Vec<Call> {
+        if self.has_ended {
+            return Vec::new();
+        }
         self.count_wait(now);
         let mut calls = Vec::new();
         match notice {
             Notice::Offer(offer) => self.take_offer(offer, now, &mut calls),
             Notice::Status { agent, status } => {
                 calls.push(Call::Acknowledge { task: status.task, agent, sequence: status.sequence });
-                self.task_ended(&status, now, waits, &mut calls);
+                match &status.reason {
+                    // Every other launch would be rejected too.
+                    Some(Reason::Invalid(why)) => self.give_up(why.clone(), &mut calls),
+                    _ => self.task_ended(&status, now, waits, &mut calls),
+                }
             }
             Notice::GangDissolved(gang) => self.demands.dissolve(gang),
-            Notice::GangFailed(_, failure) => {
-                self.outcome.error = Some(failure.to_string());
-                self.finish(&mut calls);
-            }
+            Notice::GangFailed(_, failure) => self.give_up(failure.to_string(), &mut calls),
             Notice::Subscribed(..)
             | Notice::Rescind(_)
             | Notice::Message { .. }
@@ -147,9 +152,13 @@ impl Job {
         calls
     }
 
-    /// How long a task that has been launched is to run, if not for ever.
-    pub(super) fn length_of(&self, task: TaskId) -> Option<Duration> {
-        self.live.get(&task)?.0.length
+    /// Notes that a task has reached its agent, and says how long its work takes, if not for ever.
+    pub(super) fn start(&mut self, id: TaskId, now: Time) -> Option<Duration> {
+        let &(task, _) = self.live.get(&id)?;
+        if self.is_counted(task.batch) {
+            self.outcome.first_start.get_or_insert(now.since(Time(0)));
+        }
+        task.length
     }
 
     pub(super) fn conclude(mut self, now: Time) -> FrameworkOutcome {
@@ -176,6 +185,11 @@ impl Job {
             self.outcome.end = Some(now.since(Time(0)));
             self.finish(calls);
         }
+    }
+
+    fn give_up(&mut self, error: String, calls: &mut Vec<Call>) {
+        self.outcome.error = Some(error);
+        self.finish(calls);
     }
 
     /// Ends the framework, and frees what it no longer needs, since a replay has many.
@@ -226,7 +240,7 @@ impl Job {
             let members: Vec<_> =
                 offers.iter().flat_map(|offer| self.launch(offer, Some(gang), now)).collect();
             self.demands.remove_gang(gang);
-            self.gangs.insert(gang, RunningGang { members: members.len(), ended: Vec::new(), finished: 0 });
+            self.gangs.insert(gang, RunningGang { members: members.len(), ..RunningGang::default() });
             let offers = offers.iter().map(|offer| offer.id).collect();
             calls.push(Call::AcceptGang { gang, members, offers });
         }
@@ -241,14 +255,13 @@ impl Job {
             if self.is_counted(task.batch) {
                 self.outcome.pending -= 1;
                 self.outcome.running += 1;
-                self.outcome.first_start.get_or_insert(now.since(Time(0)));
                 self.launches += 1;
             }
             let id = TaskId { framework, incarnation, number: self.next_number };
             self.next_number += 1;
             let waited = task.waited + now.since(task.since);
             self.live.insert(id, (Task { since: now, waited, ..task }, gang));
-            let work = Work::Command(Process { program: "task".into(), ..Process::default() });
+            let work = self.plan.work();
             let resources = self.plan.shapes[self.plan.batches[task.batch].shape as usize].clone();
             let spec =
                 TaskSpec { id, name: None, resources, work, note: Default::default(), unreserved: None };
@@ -259,11 +272,14 @@ impl Job {
 
     fn task_ended(&mut self, status: &Status, now: Time, waits: &mut Waits, calls: &mut Vec<Call>) {
         let Some((mut task, gang)) = self.live.remove(&status.task) else { return };
-        let (is_counted, has_finished) = (self.is_counted(task.batch), status.state == TaskState::Finished);
+        let is_counted = self.is_counted(task.batch);
+        let (has_finished, has_failed) =
+            (status.state == TaskState::Finished, status.state == TaskState::Failed);
         if is_counted {
             let preempted = u64::from(status.state == TaskState::Preempted);
             self.outcome.running -= 1;
             self.outcome.finished += u64::from(has_finished);
+            self.outcome.failed += u64::from(has_failed);
             self.outcome.preempted += preempted;
             waits.preempted += preempted;
         }
@@ -275,21 +291,22 @@ impl Job {
                 let others = self.live.iter().filter(|(_, (_, its_gang))| *its_gang == Some(gang));
                 calls.extend(others.map(|(&id, _)| Call::Kill(id)));
             }
-            self.member_ended(gang, task, has_finished, now, waits);
-        } else if !has_finished {
+            self.member_ended(gang, task, status.state, now, waits);
+        } else if !(has_finished || has_failed) {
             self.enqueue(vec![retry(task, now)], false);
         } else if is_counted {
             waits.add(task.waited);
         }
     }
 
-    fn member_ended(&mut self, id: DemandId, member: Task, has_finished: bool, now: Time, waits: &mut Waits) {
+    fn member_ended(&mut self, id: DemandId, member: Task, state: TaskState, now: Time, waits: &mut Waits) {
         let Some(mut gang) = self.gangs.remove(&id) else { return };
         gang.ended.push(member);
-        gang.finished += usize::from(has_finished);
+        gang.finished += usize::from(state == TaskState::Finished);
+        gang.has_failed |= state == TaskState::Failed;
         if gang.ended.len() < gang.members {
             self.gangs.insert(id, gang);
-        } else if gang.finished < gang.members {
+        } else if gang.finished < gang.members && !gang.has_failed {
             self.outcome.finished -= gang.finished as u64;
             self.enqueue(gang.ended.into_iter().map(|task| retry(task, now)).collect(), true);
         } else {

@@ -1,16 +1,34 @@
 //! A simulated agent.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Attributes, Name, Offering, Quantities, TaskId, Time, Version};
+use tender_protocol::{Attributes, Name, Offering, Quantities, TaskId, TaskSpec, Time, Version};
 
 /// A fixed agent, or a worker.
 pub(super) struct Machine {
     pub(super) info: AgentInfo,
-    /// The running tasks, each with what it holds and when it will end.
-    pub(super) tasks: BTreeMap<TaskId, (Quantities, Option<Time>)>,
+    pub(super) tasks: BTreeMap<TaskId, RunningTask>,
+}
+
+/// A task on a machine.
+pub(super) struct RunningTask {
+    pub(super) held: Quantities,
+    /// When the task will end, if ever.
+    pub(super) end: Option<Time>,
+    /// The time limit, if it is that which will end the task.
+    pub(super) fails_after: Option<Duration>,
+}
+
+impl RunningTask {
+    /// Starts a task whose work takes `length`, or else for ever. One that needs just its time limit finishes.
+    pub(super) fn start(task: &TaskSpec, length: Option<Duration>, now: Time) -> Self {
+        let fails_after = task.work.max_time().filter(|&limit| length.is_none_or(|length| length > limit));
+        let end = fails_after.or(length).map(|length| now + length);
+        RunningTask { held: task.resources.quantities().clone(), end, fails_after }
+    }
 }
 
 impl Machine {

@@ -15,7 +15,7 @@ pub struct Outcome {
     pub end: Duration,
     /// The frameworks, in the scenario's order.
     pub frameworks: Vec<FrameworkOutcome>,
-    /// The waits of the tasks that have finished, by pool.
+    /// The waits of the tasks that have finished or failed, by pool.
     pub waits: BTreeMap<PoolPath, Waits>,
     /// The scenario's agents in its order, and then the workers that are up.
     pub agents: Vec<AgentOutcome>,
@@ -23,7 +23,7 @@ pub struct Outcome {
     pub workers: Option<WorkersOutcome>,
     /// The fraction of each resource that tasks used, over the whole time.
     pub utilisation: Vec<(Kind, f64)>,
-    /// Warnings about the policy.
+    /// Warnings about the policy, and of tasks that have failed.
     pub warnings: Vec<String>,
 }
 
@@ -42,13 +42,15 @@ pub struct FrameworkOutcome {
     pub pending: u64,
     /// How many tasks have run to their end.
     pub finished: u64,
+    /// How many tasks have failed, by running past their time limit.
+    pub failed: u64,
     /// How many times a task was preempted.
     pub preempted: u64,
     /// When the framework arrives.
     pub start: Duration,
     /// When the framework's first task was launched.
     pub first_start: Option<Duration>,
-    /// When the framework's last task finished.
+    /// When the framework's last task finished or failed.
     pub end: Option<Duration>,
     /// For each launch, how long a task was pending.
     pub mean_wait: Option<Duration>,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tender_protocol::{
-    Attributes, Constraint, Demand, DemandId, Gang, GangTimeout, Name, PoolPath, Priority, Resources, Time,
-    User,
+    Attributes, Constraint, Demand, DemandId, Gang, GangTimeout, Name, PoolPath, Priority, Process,
+    Resources, Supervision, Time, User, Work,
 };
 
 use super::machine::Machine;
@@ -69,6 +69,8 @@ pub(super) struct JobPlan {
     pub(super) labels: Attributes,
     pub(super) constraints: Vec<Constraint>,
     pub(super) gang_timeout: Option<GangTimeout>,
+    /// The time limit that the job states for each task.
+    pub(super) max_time: Option<Duration>,
     pub(super) start: Time,
     pub(super) shapes: Vec<Resources>,
     /// The work, in the order in which it is wanted.
@@ -109,7 +111,12 @@ impl JobPlan {
 
     pub(super) fn demand(&self, shape: u32, tasks: u64) -> Demand {
         let shape = self.shapes[shape as usize].clone();
-        Demand { constraints: self.constraints.clone(), ..Demand::new(tasks, shape) }
+        Demand { constraints: self.constraints.clone(), max_time: self.max_time, ..Demand::new(tasks, shape) }
+    }
+
+    pub(super) fn work(&self) -> Work {
+        let supervision = Supervision { max_time: self.max_time, ..Supervision::default() };
+        Work::Command(Process { program: "task".into(), supervision, ..Process::default() })
     }
 
     pub(super) fn gang(&self, demands: Vec<(DemandId, Demand)>) -> Gang {

@@ -91,6 +91,7 @@ pub(super) struct FrameworkTable {
     pub(super) tasks: u64,
     pub(super) resources: Text<Resources>,
     pub(super) duration: Option<Span>,
+    pub(super) max_time: Option<Span>,
     pub(super) start: Option<Span>,
     pub(super) user: Option<Text<User>>,
     #[serde(default)]
@@ -197,6 +198,7 @@ impl FrameworkTable {
             labels: self.labels.as_ref().map(|labels| labels.0.clone()).unwrap_or_default(),
             constraints: self.constraints.iter().map(|constraint| constraint.0.clone()).collect(),
             gang_timeout: hard.or(soft),
+            max_time: self.max_time.map(|span| span.0),
             start,
             shapes: vec![self.resources.0.clone()],
             batches: vec![batch],

@@ -63,6 +63,7 @@ impl Trace {
             tasks: input.div_ceil(per_task.as_u64().max(1)).max(1),
             resources: self.resources.clone(),
             duration: Some(self.duration),
+            max_time: None,
             start: Some(Span(start.with_context(|| format!("{submitted:?} is not a number of seconds"))?)),
             pool: self.pool.clone(),
             user: None,

@@ -160,6 +160,12 @@ impl Replay {
         self.close_framework();
         self.real_waits.retain(|_, waits| waits.tasks > 0);
         let pools: BTreeSet<_> = self.jobs.iter().filter_map(|job| job.pool.as_ref()).collect();
+        let rules = self.policy.for_allocator().rules;
+        if pools.iter().any(|&pool| rules.pool(Some(pool)).max_time.is_some()) {
+            self.caveats.note(
+                "The history has no time limits, so each task has its pool's max_time, and fails if it had run for longer.",
+            );
+        }
         for pool in pools.into_iter().filter(|pool| self.policy.check_exists(pool).is_err()) {
             self.caveats.note(format!(
                 "The policy has no pool {pool}, and would refuse its frameworks; here they have a pool of that name."

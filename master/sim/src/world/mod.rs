@@ -12,11 +12,12 @@ use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    Digest, FrameworkId, Name, Offering, PoolPath, Refusal, Status, TaskId, TaskState, Term, Time, Version,
+    Digest, FrameworkId, Name, Offering, PoolPath, Reason, Refusal, Status, TaskId, TaskState, Term, Time,
+    Version,
 };
 
 use super::job::Job;
-use super::machine::Machine;
+use super::machine::{Machine, RunningTask};
 use super::meter::Meter;
 use super::plan::{AgentPlan, End, Plan, Scaling, WORKER_PREFIX};
 use super::workers::{Worker, Workers};
@@ -56,13 +57,20 @@ pub(super) struct World {
     meter: Meter,
     /// When the core was last told of something. The meter has been read up to then.
     last_event: Time,
-    /// When a task last ran to its end.
+    /// When a task last ran to its end, or to its time limit.
     last_finish: Time,
 }
 
 /// The token of the job with this index, or with none that of the agents.
 fn token_of(session: Option<usize>) -> Digest {
     Digest::of(format!("{session:?}").as_bytes())
+}
+
+/// Says that tasks have failed, if any has, since their frameworks end early and would seem to have fared well.
+fn warning_of_failures(jobs: &[Job]) -> Option<String> {
+    let first = &jobs.iter().find(|job| job.outcome.failed > 0)?.outcome.name;
+    let failed: u64 = jobs.iter().map(|job| job.outcome.failed).sum();
+    Some(format!("tasks that ran past their time limit, and failed: {failed}; see the framework {first}"))
 }
 
 impl World {
@@ -188,7 +196,12 @@ impl World {
         match kind {
             EventKind::TaskEnds(machine, task) => {
                 self.last_finish = self.now;
-                self.end_task(machine, task, TaskState::Finished);
+                match self.machines[machine].tasks[&task].fails_after {
+                    Some(limit) => {
+                        self.end_task(machine, task, TaskState::Failed, Some(Reason::TimeLimit(limit)));
+                    }
+                    None => self.end_task(machine, task, TaskState::Finished, None),
+                }
             }
             EventKind::AgentStarts(index) => {
                 let (session, registration) = (self.session_of(index), self.machines[index].registration());
@@ -201,7 +214,7 @@ impl World {
                 let session = self.session_of(index);
                 self.tell(Event::Disconnected { session, silent_for: TIMEOUTS.agent });
                 self.meter.total -= self.machines[index].info.total.quantities();
-                for task in self.machines[index].tasks.clone().into_keys() {
+                for task in Vec::from_iter(self.machines[index].tasks.keys().copied()) {
                     self.forget_task(index, task);
                 }
             }
@@ -245,16 +258,16 @@ impl World {
             Effect::Store(command, waiter) => self.tell(Event::Stored(command, waiter)),
             Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
                 let machine = session.0 as usize - self.jobs.len();
-                let job = &self.jobs[self.job_with[&task.id.framework]];
-                let end = job.length_of(task.id).map(|length| self.now + length);
-                if let Some(end) = end {
+                let length = self.jobs[self.job_with[&task.id.framework]].start(task.id, self.now);
+                let running = RunningTask::start(&task, length, self.now);
+                if let Some(end) = running.end {
                     self.agenda.insert((end, EventKind::TaskEnds(machine, task.id)));
                 }
-                self.machines[machine].tasks.insert(task.id, (task.resources.quantities().clone(), end));
+                self.machines[machine].tasks.insert(task.id, running);
                 self.meter.used += task.resources.quantities();
             }
             Effect::ToAgent(session, ToAgent::Kill(task, _)) => {
-                self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed);
+                self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed, None);
             }
             Effect::Notice(session, notice) => self.notify(session.0 as usize, notice),
             Effect::Close(session, refusal) => {
@@ -316,14 +329,14 @@ impl World {
         None
     }
 
-    fn end_task(&mut self, machine: usize, task: TaskId, state: TaskState) {
+    fn end_task(&mut self, machine: usize, task: TaskId, state: TaskState, reason: Option<Reason>) {
         self.read_meter();
         if self.forget_task(machine, task) {
             let status = Status {
                 task,
                 sequence: 1,
                 state,
-                reason: None,
+                reason,
                 at: self.now,
                 data: Default::default(),
                 cost: Default::default(),
@@ -334,7 +347,9 @@ impl World {
 
     /// Takes a task off its machine, and says whether it was running.
     fn forget_task(&mut self, machine: usize, task: TaskId) -> bool {
-        let Some((held, end)) = self.machines[machine].tasks.remove(&task) else { return false };
+        let Some(RunningTask { held, end, .. }) = self.machines[machine].tasks.remove(&task) else {
+            return false;
+        };
         if let Some(end) = end {
             self.agenda.remove(&(end, EventKind::TaskEnds(machine, task)));
         }
@@ -353,6 +368,8 @@ impl World {
 
     fn conclude(mut self) -> Outcome {
         self.read_meter();
+        let mut warnings = self.core.policy_warnings();
+        warnings.extend(warning_of_failures(&self.jobs));
         let framework = |mut job: Job| {
             job.outcome.waiting = job.instance.and_then(|instance| self.core.why(instance.framework));
             job.conclude(self.now)
@@ -370,7 +387,7 @@ impl World {
                 .map(|workers| workers.conclude(self.core.autoscale_view().decisions, self.now)),
             utilisation: self.meter.utilisation(),
             waits: self.waits,
-            warnings: self.core.policy_warnings(),
+            warnings,
         }
     }
 }

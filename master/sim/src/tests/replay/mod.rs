@@ -123,3 +123,13 @@ fn the_same_autoscaler_takes_the_real_worker_hours_and_a_larger_minimum_takes_mo
     assert!(hours(&larger.outcome) > 2.0 * hours(&real));
     assert_eq!(larger.outcome.waits["b"].longest(), Some(Duration::ZERO));
 }
+
+#[test]
+fn only_a_policy_with_a_time_limit_brings_a_caveat_about_limits() {
+    let sim = Sim::new("", "cpus:2").job("a", "tasks = 2, duration = '60s'");
+    for (policy, failed) in [("", 0), ("pools.a.max_time = '30s'", 2)] {
+        let (_, Comparison { outcome, caveats, .. }) = sim.and_its_replay(under(policy));
+        let has_caveat = caveats.iter().any(|caveat| caveat.contains("no time limits"));
+        assert_eq!((outcome.frameworks[0].failed, has_caveat), (failed, failed > 0));
+    }
+}
