@@ -139,6 +139,8 @@ fn the_example_policies_load_and_the_example_scenario_runs() {
         scratch.spawn(command).succeeds()
     };
     for name in [
+        "equal-users",
+        "time-limits",
         "guaranteed-production",
         "quick-small-jobs",
         "teams-by-percentage",

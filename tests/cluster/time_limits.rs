@@ -20,7 +20,8 @@ fn a_job_that_asks_for_more_time_than_its_pool_allows_fails_with_one_line() {
     const CAUSE: &str = "its time limit is 2h, and the max_time of its pool is 1h";
     let (scratch, _daemons) = cluster_under("pools.p.max_time = '1h'");
     for flags in ["--count 1000", "--gang --count 4"] {
-        let mut job = scratch.start(&format!("tender run --pool p --max-time 2h --retries 5 {flags} -- true"));
+        let mut job =
+            scratch.start(&format!("tender run --pool p --max-time 2h --retries 5 {flags} -- true"));
         assert_eq!((job.exit_code(), job.stderr().matches(CAUSE).count()), (1, 1), "{flags}");
     }
     let id = scratch.detach("--pool p --max-time 2h --retries 5 --count 1000", "true");

@@ -21,8 +21,10 @@ use super::network::{self, Down, Up, token_of};
 use super::truth::Kept;
 use super::{AGENT_TIMEOUT, Env};
 
-/// The pool `p0` takes back its minimum from the others.
-const PREEMPTING: &str = "preempt_grace = '200ms'\n[pools.p0]\nmin = '75%'\npreempt_after = '200ms'";
+/// The pool `p0` takes back its minimum from the others. Past use counts, and every task has a time limit, which is
+/// too long to be reached.
+const PREEMPTING: &str = "preempt_grace = '200ms'\nhalf_life = '20s'\n[pools.'*']\nmax_time = '1h'\n\
+                          [pools.p0]\nmin = '75%'\npreempt_after = '200ms'";
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(6);
 /// How many batches share a write of the history. A repeat can come in the same write as its first, or in a later one.

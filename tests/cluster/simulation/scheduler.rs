@@ -173,7 +173,9 @@ impl Scheduler {
             self.executors = executors.map(|task| task.id).collect();
             self.memory.live = tasks;
         }
-        assert_eq!(self.core.declare(None, Demand::new(0, one_cpu())), Ok(DEMAND));
+        // Those that run no gangs borrow what others' gangs hold.
+        let max_time = (!self.habits.runs_gangs).then_some(Duration::from_secs(300));
+        assert_eq!(self.core.declare(None, Demand { max_time, ..Demand::new(0, one_cpu()) }), Ok(DEMAND));
         if self.habits.keeps_checkpoints {
             self.checkpoint();
         }

@@ -1,9 +1,13 @@
 //! Policies as a whole, on the real core, with an audit after every instant.
 
 mod autoscale;
+mod backfill;
 mod bounds;
+mod examples;
 mod gangs;
+mod limits;
 mod orders;
+mod past_use;
 mod preemption;
 mod random;
 mod reasons;

@@ -22,6 +22,7 @@ mod recording;
 mod reservations;
 mod rights;
 mod samples;
+mod time;
 mod versions;
 mod watchers;
 
