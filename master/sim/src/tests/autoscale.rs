@@ -55,6 +55,11 @@ impl Outcome {
         self.workers.as_ref().unwrap().counts
     }
 
+    /// How many workers of each group the first decision added.
+    fn first_order(&self) -> [i64; 2] {
+        self.workers.as_ref().unwrap().decisions[0].change
+    }
+
     /// What the periods' decisions changed.
     fn resizes(&self) -> Vec<i64> {
         let decisions = self.workers.iter().flat_map(|it| &it.decisions).filter(|it| it.inputs.is_some());
@@ -135,6 +140,59 @@ fn each_group_grows_for_what_only_it_can_hold() {
     let sim = sim.job("safe", "tasks = 6, constraints = ['preemptible!=true']");
     let outcome = sim.at_rest();
     assert_eq!((outcome.workers(), outcome.running()), ([3, 2], vec![2, 6]));
+}
+
+/// Both groups have 16 CPUs, and only the secondaries a GPU.
+fn with_gpu_secondaries() -> Scale {
+    scale("minInstances: 0, maxInstances: 10, resources: 'cpus:16;mem:16GiB'")
+        .secondary("maxInstances: 10, resources: 'cpus:16;mem:16GiB;gpus:1'")
+}
+
+const ONE_GPU_TASK: &str = "tasks = 1, resources = 'cpus:1;gpus:1'";
+
+#[test]
+fn tasks_that_any_group_suits_use_the_room_beside_those_that_need_one() {
+    for plain in ["tasks = 14", "tasks = 1, resources = 'cpus:15'", "tasks = 14, gang = true"] {
+        let outcome = with_gpu_secondaries().sim("").job("plain", plain).job("gpu", ONE_GPU_TASK).at_rest();
+        assert_eq!((outcome.workers(), outcome.resizes()), ([0, 1], vec![1]), "{plain}");
+    }
+}
+
+#[test]
+fn a_gang_hurries_only_the_workers_that_it_needs() {
+    let sim = with_gpu_secondaries().tuned("scaleUpFactor: 0.05").sim("");
+    let sim = sim.job("gpu", "tasks = 5, resources = 'cpus:1;gpus:1'");
+    let outcome = sim.job("gang", "tasks = 2, gang = true, resources = 'cpus:16'").at("125s");
+    assert_eq!(outcome.first_order(), [2, 0]);
+}
+
+#[test]
+fn the_workers_do_not_depend_on_the_order_of_the_frameworks() {
+    for seed in 0..100 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let policy = rng.choice(["", "pools.p.max = 'cpus:40'"]).unwrap();
+        let random_job = |number| {
+            let (tasks, gang) = (rng.u8(1..12), rng.u8(..5) == 0);
+            let (cpus, mem) = (rng.choice([1, 2, 8, 16]).unwrap(), rng.choice([1, 2, 8, 16]).unwrap());
+            let gpus = rng.choice(["", "", ";gpus:1"]).unwrap();
+            let constraints = rng.choice(["", "", "'preemptible!=true'", "'preemptible=true'"]).unwrap();
+            let keys = format!(
+                "pool = 'p/j{number}', tasks = {tasks}, gang = {gang}, constraints = [{constraints}], \
+                 resources = 'cpus:{cpus};mem:{mem}GiB{gpus}'"
+            );
+            (format!("j{number}"), keys)
+        };
+        let mut jobs: Vec<_> = (0..5).map(random_job).collect();
+        let ordered_for = |jobs: &[(String, String)]| {
+            let sim = with_gpu_secondaries().sim(policy);
+            jobs.iter().fold(sim, |sim, (name, keys)| sim.job(name, keys)).at("125s").first_order()
+        };
+        let expected = ordered_for(&jobs);
+        for _ in 0..3 {
+            rng.shuffle(&mut jobs);
+            assert_eq!(ordered_for(&jobs), expected, "seed {seed}: {jobs:?}");
+        }
+    }
 }
 
 #[test]

@@ -84,12 +84,14 @@ pub(super) struct Bins<'a> {
     open: Vec<usize>,
     /// For each shape, how many of the first open bins are known to have no capacity for it.
     full: BTreeMap<Resources, usize>,
+    /// The indexes of the bins that have been given tasks since this was last taken.
+    pub(super) filled: Vec<usize>,
     steps: usize,
 }
 
 impl<'a> Bins<'a> {
     pub(super) fn new(all: Vec<Bin<'a>>) -> Self {
-        Bins { open: (0..all.len()).collect(), all, full: BTreeMap::new(), steps: 0 }
+        Bins { open: (0..all.len()).collect(), all, full: BTreeMap::new(), filled: Vec::new(), steps: 0 }
     }
 
     /// Passes over the bins that lack what every task needs. Call it before any is filled.
@@ -97,7 +99,9 @@ impl<'a> Bins<'a> {
         self.open.retain(|&index| self.all[index].free.quantities().contains(least));
     }
 
+    /// Adds a bin that has just been given tasks.
     pub(super) fn push(&mut self, bin: Bin<'a>) {
+        self.filled.push(self.all.len());
         self.open.push(self.all.len());
         self.all.push(bin);
     }
@@ -116,7 +120,11 @@ impl<'a> Bins<'a> {
             self.steps += 1;
             let bin = &mut self.all[index];
             if bin.free.contains(item.shape) && allowed(bin) {
-                count -= bin.fill(item, count);
+                let placed = bin.fill(item, count);
+                count -= placed;
+                if placed > 0 {
+                    self.filled.push(index);
+                }
             }
             *full += usize::from(place == *full && !bin.free.contains(item.shape));
         }

@@ -1,6 +1,7 @@
 //! Finding capacity for pending tasks: on the agents that there are, on draining workers, and then on new ones.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{Quantities, Waiting};
@@ -27,13 +28,15 @@ pub(super) struct Growth<'a> {
     draining: Vec<Bin<'a>>,
     /// How many workers this forecast has added to each group.
     added: [u64; 2],
+    /// The workers that this forecast has added, each with the index of its bin, the most urgent first.
+    additions: Vec<(usize, Group)>,
 }
 
 impl<'a> Growth<'a> {
     pub(super) fn new(supplies: &'a [Supply<'a>], bins: Bins<'a>, mut draining: Vec<Bin<'a>>) -> Self {
         // They are taken back from the end, and the busiest have the most to lose.
         draining.sort_by(|one, other| one.used.cmp(&other.used));
-        Growth { supplies, bins, draining, added: [0; 2] }
+        Growth { supplies, bins, draining, added: [0; 2], additions: Vec::new() }
     }
 
     /// Packs the demands, and returns the bins with the new ones at the end.
@@ -44,6 +47,7 @@ impl<'a> Growth<'a> {
         for demand in demands {
             self.make_room(demand, forecast);
         }
+        forecast.additions = self.additions.iter().map(|&(_, group)| group).collect();
         self.bins.all
     }
 
@@ -60,6 +64,11 @@ impl<'a> Growth<'a> {
     pub(super) fn size_of(&self, item: Item<'_>) -> Option<Ratio> {
         let shape = item.shape.quantities();
         self.templates().map(|worker| largest_fraction(shape, worker.spec.total.quantities(), shape)).min()
+    }
+
+    /// The groups whose new workers could hold such a task.
+    pub(super) fn suiting(&self, item: Item<'_>) -> impl Iterator<Item = &Supply<'a>> {
+        self.supplies.iter().filter(move |supply| item.capacity_of(&supply.template) > 0)
     }
 
     /// Whether a worker could hold such a task. A gang must fit whole in the cluster at its largest.
@@ -119,9 +128,20 @@ impl<'a> Growth<'a> {
             };
             *tally = tally.saturating_add(most.map_or(0, |most| left.div_ceil(most)));
         }
+        let filled = std::mem::take(&mut self.bins.filled);
         if demand.is_gang && forecast.for_gang == 0 {
-            forecast.for_gang = forecast.additions.len() as u64;
+            forecast.for_gang = self.bring_forward(&filled);
         }
+    }
+
+    /// Makes the additions among these bins the most urgent, and says how many they are.
+    fn bring_forward(&mut self, bins: &[usize]) -> u64 {
+        let is_addition = |bin: &&usize| self.additions.binary_search_by_key(*bin, |&(bin, _)| bin).is_ok();
+        let urgent: BTreeSet<_> = bins.iter().filter(is_addition).collect();
+        if !urgent.is_empty() {
+            self.additions.sort_by_key(|(bin, _)| !urgent.contains(bin));
+        }
+        urgent.len() as u64
     }
 
     /// How many such tasks fit on draining workers, and on those that can still be added.
@@ -160,7 +180,7 @@ impl<'a> Growth<'a> {
         };
         let &Supply { group, ref template, .. } = self.supplies.iter().filter(is_open).max_by_key(claim)?;
         self.added[group as usize] += 1;
-        forecast.additions.push(group);
+        self.additions.push((self.bins.all.len(), group));
         forecast.lacking = forecast.lacking.saturating_add(1);
         Some(Bin::empty(template))
     }

@@ -25,6 +25,23 @@ pub(super) struct PendingDemand<'a> {
     pub(super) is_gang: bool,
 }
 
+impl<'a> PendingDemand<'a> {
+    /// The demand's place in the order of packing. What few groups suit goes first, since its workers are needed in any
+    /// case and others can use the room beside it. The framework's id has no part, so who came first makes no difference.
+    fn turn(&self, growth: &Growth<'_>) -> impl Ord + use<'a> {
+        let (hardest, _) = self.members[0];
+        let Requirements { version, constraints, .. } = hardest.requirements;
+        let difficulty = (self.is_gang, *version, !constraints.is_empty(), growth.size_of(hardest));
+        let describe = |&(item, count): &(Item<'a>, u64)| {
+            let constraints: Vec<_> = item.requirements.constraints.iter().map(ToString::to_string).collect();
+            (item.shape, constraints, count)
+        };
+        let members: Vec<_> = self.members.iter().map(describe).collect();
+        let owner = (&hardest.owner.pool, &hardest.owner.user, &hardest.owner.name);
+        (growth.suiting(hardest).count(), Reverse(difficulty), Reverse(members), owner)
+    }
+}
+
 impl Allocator {
     /// The demands that count, the hardest to place first, and a forecast with their sum and what was left out.
     pub(super) fn pending_demands(
@@ -32,15 +49,11 @@ impl Allocator {
         growth: &Growth<'_>,
         now: Time,
     ) -> (Vec<PendingDemand<'_>>, Forecast) {
-        let mut demands = Vec::new();
         let mut forecast = Forecast::default();
-        let mut planned = BTreeMap::new();
+        let mut wanted = Vec::new();
         for (&id, framework) in self.frameworks.iter() {
             for unit in framework.units().filter_map(|(demand, _)| Some(self.unit(id, demand?))) {
                 let times = self.times_wanted(&unit);
-                let leave_out = |tally: &mut u64, times: u64| {
-                    *tally = tally.saturating_add(times.saturating_mul(unit.size()));
-                };
                 let members =
                     unit.members.iter().map(|&Members { resources, requirements, count, .. }| {
                         (Item { shape: resources, requirements, owner: &framework.spec }, count)
@@ -48,32 +61,34 @@ impl Allocator {
                 let mut demand =
                     PendingDemand { framework: id, members: members.collect(), is_gang: unit.is_gang };
                 if !framework.is_admitted {
-                    leave_out(&mut forecast.blocked, times);
-                } else if !framework.is_waiting(now) {
-                    // It is turning capacity down.
+                    leave_out(&mut forecast.blocked, &unit, times);
+                } else if times == 0 || !framework.is_waiting(now) {
+                    // It wants nothing, or is turning capacity down.
                 } else if !growth.could_hold(&demand) {
-                    leave_out(&mut forecast.unfit, times);
-                    if times > 0 {
-                        forecast.prospects.insert(id, Waiting::NoWorkerFits);
-                    }
+                    leave_out(&mut forecast.unfit, &unit, times);
+                    forecast.prospects.insert(id, Waiting::NoWorkerFits);
                 } else {
-                    let allowed = self.times_allowed(&unit, &framework.spec.user, times, &mut planned);
-                    leave_out(&mut forecast.blocked, times - allowed);
-                    add_tasks(&mut forecast.pending, &unit.total, allowed);
-                    for (_, count) in &mut demand.members {
-                        *count *= allowed;
-                    }
-                    if allowed > 0 {
-                        demands.push(demand);
-                    }
+                    demand.members.sort_by_key(|&(item, _)| growth.suiting(item).count());
+                    wanted.push((demand, unit, times));
                 }
             }
         }
-        demands.sort_by_cached_key(|demand| {
-            let (hardest, _) = demand.members[0];
-            let Requirements { version, constraints, .. } = hardest.requirements;
-            Reverse((demand.is_gang, *version, !constraints.is_empty(), growth.size_of(hardest)))
-        });
+        // Demands that share a limit use it up in this order too.
+        wanted.sort_by_cached_key(|(demand, ..)| demand.turn(growth));
+        let mut demands = Vec::new();
+        let mut planned = Planned::new();
+        for (mut demand, unit, times) in wanted {
+            let user = &self.frameworks[&demand.framework].spec.user;
+            let allowed = self.times_allowed(&unit, user, times, &mut planned);
+            leave_out(&mut forecast.blocked, &unit, times - allowed);
+            add_tasks(&mut forecast.pending, &unit.total, allowed);
+            for (_, count) in &mut demand.members {
+                *count *= allowed;
+            }
+            if allowed > 0 {
+                demands.push(demand);
+            }
+        }
         (demands, forecast)
     }
 
@@ -106,4 +121,9 @@ impl Allocator {
         }
         allowed
     }
+}
+
+/// Adds the tasks of so many units to a tally of those that do not count.
+fn leave_out(tally: &mut u64, unit: &DemandUnit<'_>, times: u64) {
+    *tally = tally.saturating_add(times.saturating_mul(unit.size()));
 }
