@@ -66,6 +66,8 @@ pub struct Forecast {
     pub unfit: u64,
     /// What the frameworks that no present agent suits can expect.
     pub prospects: BTreeMap<FrameworkId, Waiting>,
+    /// How many of each group's starting workers the demand has a use for.
+    pub needed_starts: [u64; 2],
     /// The draining workers that are needed again.
     pub recalled: Vec<AgentId>,
     /// How many workers are lacking beside the recalled ones, of groups that may add at least one.
@@ -110,13 +112,20 @@ impl Query<'_> {
         }
         // What is packed goes first to those that would be the last to go.
         bins.sort_by_cached_key(|bin| std::cmp::Reverse(shrinking::turn_to_go(bin, fleet)));
+        let mut starting = Vec::new();
         for supply in &supplies {
-            bins.extend((0..supply.settings.starting).map(|_| Bin::empty(&supply.template)));
+            for _ in 0..supply.settings.starting {
+                starting.push((bins.len(), supply.group));
+                bins.push(Bin::empty(&supply.template));
+            }
         }
 
         let growth = Growth::new(&supplies, Bins::new(bins), draining);
         let (demands, mut forecast) = self.pending_demands(&growth, now);
         let mut bins = Bins::new(growth.meet(&demands, &mut forecast));
+        for (index, group) in starting {
+            forecast.needed_starts[group as usize] += u64::from(bins.all[index].is_claimed);
+        }
         self.find_spare(&mut bins, fleet, tasks_on, &mut forecast);
         forecast
     }

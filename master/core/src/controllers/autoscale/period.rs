@@ -15,6 +15,9 @@ pub(crate) struct Sample {
     pub(crate) used: Quantities,
     /// How many workers are up or starting.
     pub(crate) workers: u64,
+    /// How many of the workers have yet to join.
+    pub(crate) starting: u64,
+    pub(crate) are_starts_failing: bool,
 }
 
 /// One cooldown period, with the samples that it has had.
@@ -38,6 +41,8 @@ struct Sums {
     pending: BTreeMap<Kind, u128>,
     used: BTreeMap<Kind, u128>,
     most_additions: Vec<Group>,
+    /// Whether workers were starting at any time.
+    had_starts: bool,
 }
 
 /// The resize that a period calls for, with its reasons.
@@ -49,10 +54,11 @@ pub(crate) struct Verdict {
 }
 
 impl Sums {
-    fn extend_to(&mut self, time: Duration, Sample { forecast, used, .. }: &Sample) {
+    fn extend_to(&mut self, time: Duration, Sample { forecast, used, starting, .. }: &Sample) {
         let held = time.as_micros().saturating_sub(self.time);
         let add = |sum: &mut u128, value: u64| *sum = sum.saturating_add(held.saturating_mul(value.into()));
         self.time += held;
+        self.had_starts |= *starting > 0;
         add(&mut self.lacking, forecast.lacking);
         add(&mut self.spare, forecast.spare);
         for (sums, amounts) in [(&mut self.pending, &forecast.pending), (&mut self.used, used)] {
@@ -112,10 +118,18 @@ impl Period {
         Period { is_dormant: self.is_even, ..Period::new(now, self.length, self.latest) }
     }
 
+    /// How many workers were lacking, on average. Workers that were started during the period, such as in place of
+    /// failed ones, have met a lack that is still in the mean. So then no more count than are lacking at the end.
+    fn lacking(&self) -> u64 {
+        let mean = self.sums.lacking.div_ceil(self.sums.time) as u64;
+        let had_starts = self.sums.had_starts || self.latest.starting > 0;
+        if had_starts { mean.min(self.latest.forecast.lacking) } else { mean }
+    }
+
     /// Decides on a resize. The period must have had a sample at its end.
     pub(crate) fn verdict(&self, policy: &Policy) -> Verdict {
-        let (sums, Sample { forecast, workers, .. }) = (&self.sums, &self.latest);
-        let (lacking, spare) = (sums.lacking.div_ceil(sums.time) as u64, (sums.spare / sums.time) as u64);
+        let (sums, Sample { forecast, workers, starting, .. }) = (&self.sums, &self.latest);
+        let (lacking, spare) = (self.lacking(), (sums.spare / sums.time) as u64);
         let short = lacking.saturating_add(forecast.out_of_reach);
         let mut inputs = Inputs {
             workers: *workers,
@@ -126,12 +140,16 @@ impl Period {
             unfit: forecast.unfit,
         };
         let (mut additions, mut removals) = (Vec::new(), Vec::new());
-        let why = if !sums.most_additions.is_empty() {
+        let why = if lacking > 0 && !sums.most_additions.is_empty() {
             self.grow(lacking, policy, &mut additions)
         } else if spare > 0 && (short == 0 || !forecast.removals.is_empty()) {
             self.shrink(spare, policy, &mut removals)
+        } else if self.latest.are_starts_failing && *starting > 0 {
+            "workers are needed, but their starts are failing".into()
         } else if short > 0 {
             "more are needed than the maximum allows".into()
+        } else if *starting > 0 {
+            "the workers that were ordered have yet to join".into()
         } else if forecast.blocked > 0 || forecast.unfit > 0 {
             "more workers would not help what is waiting".into()
         } else {
@@ -227,6 +245,16 @@ mod tests {
     #[test]
     fn a_burst_counts_for_as_long_as_it_lasted() {
         assert_eq!([change(40, 10, 0), change(0, 90, 40), change(-8, 90, 0)], [2, 2, 0]);
+    }
+
+    #[test]
+    fn a_lack_that_a_replacement_has_met_is_not_met_again() {
+        let mut period = Period::new(at(0), LENGTH, sample(2));
+        period.note(Sample { starting: 2, ..sample(0) }, at(10));
+        for seconds in [20, 100] {
+            period.note(sample(0), at(seconds));
+        }
+        assert_eq!(period.lacking(), 0);
     }
 
     #[test]

@@ -153,6 +153,11 @@ impl Backoff {
 }
 
 impl ProviderCalls {
+    /// Whether a start has failed since a worker last joined.
+    pub(super) fn are_starts_failing(&self) -> bool {
+        self.errors.contains_key("start")
+    }
+
     pub(super) fn is_listing_due(&self, now: Time) -> bool {
         self.listing.is_none() && self.next_listing <= now
     }

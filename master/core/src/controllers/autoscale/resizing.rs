@@ -94,7 +94,9 @@ impl Autoscaler {
             Fleet { groups, workers: removabilities(view), removes_only_idle: policy.removes_only_idle };
         let tasks_on = |agent| view.tasks.live_on(agent).map(|(id, task)| (id.framework, &task.resources));
         let forecast = view.allocator.forecast(&fleet, tasks_on, view.now);
-        Sample { forecast, used: view.allocator.used().clone(), workers }
+        let starting = Group::ALL.into_iter().map(|group| *counts.count(group, WorkerState::Starting)).sum();
+        let used = view.allocator.used().clone();
+        Sample { forecast, used, workers, starting, are_starts_failing: self.calls.are_starts_failing() }
     }
 
     /// Brings each group up to its minimum, with draining workers before new ones.

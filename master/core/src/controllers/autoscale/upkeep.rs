@@ -42,10 +42,13 @@ impl Autoscaler {
         let recalled = BTreeSet::from_iter(&forecast.recalled);
         let mut quiet_since = std::mem::take(&mut self.quiet_since);
         let mut gains = BTreeMap::<&str, [i64; 2]>::new();
+        let mut short = forecast.lacking.saturating_add(forecast.out_of_reach);
         for (name, worker @ Worker { group, stage }) in view.registry.workers.by_name.clone() {
             let finding = match (stage, view.registry.agent_named(&name)) {
                 (Stage::Starting(_), _) => {
-                    self.reconcile_start(view, &name, worker, counts, !forecast.pending.is_empty())
+                    let starting = *counts.count(group, WorkerState::Starting);
+                    let is_needed = starting <= forecast.needed_starts[group as usize];
+                    self.reconcile_start(view, &name, worker, counts, is_needed)
                 }
                 (Stage::Stopping { .. }, _) => self.reconcile_stop(view, &name),
                 (_, None) => Some(Finding::Stop { is_replaced: false }),
@@ -72,10 +75,12 @@ impl Autoscaler {
                 }
                 Some(Finding::Forget) => {
                     *counts.count(group, WorkerState::Stopping) -= 1;
-                    let is_replaced_later = stage == Stage::Stopping { is_replaced_later: true };
+                    // While the worker was being stopped, a decision may have made up for it.
+                    let is_replaced = stage == Stage::Stopping { is_replaced_later: true } && short > 0;
+                    short -= u64::from(is_replaced);
                     (
                         WorkerChange::Forget,
-                        is_replaced_later.then(|| self.add_worker(view, group, counts)).flatten(),
+                        is_replaced.then(|| self.add_worker(view, group, counts)).flatten(),
                     )
                 }
             };
@@ -107,7 +112,8 @@ impl Autoscaler {
         std::mem::take(&mut self.calls.strays).into_iter().map(adopt).collect()
     }
 
-    /// Has a worker started, or gives it up if that has failed or is no longer wanted.
+    /// Has a worker started, or gives it up if that has failed or is no longer wanted. `is_needed` says that the demand has
+    /// a use for every starting worker of the group.
     fn reconcile_start(
         &mut self,
         view: &View<'_>,
@@ -128,6 +134,9 @@ impl Autoscaler {
                 if self.is_due(self.calls.backoff.until, view.now) {
                     let worker = NewWorker { name: name.clone(), group, declaration };
                     self.call(name, ProviderCall::Start(worker));
+                } else if !is_needed && counts.serving(group) > self.bounds(group).0 {
+                    // The demand has fallen during the backoff.
+                    return Some(Finding::Stop { is_replaced: false });
                 }
                 None
             }

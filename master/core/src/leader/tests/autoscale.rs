@@ -45,6 +45,55 @@ fn a_worker_that_never_joins_is_stopped_and_refused_if_it_comes_meanwhile() {
 }
 
 #[test]
+fn a_failing_provider_is_asked_for_no_more_workers_than_the_demand_needs() {
+    let faults: [fn(&mut Cloud); 3] =
+        [|cloud| cloud.quota = 0, |cloud| cloud.quota = 1, |cloud| cloud.boots = false];
+    for (number, fault) in faults.into_iter().enumerate() {
+        for (min, max) in [(0, 3), (0, 4), (0, 5), (3, 4), (0, 20)] {
+            let case = format!("fault {number}, with {min} to {max} workers");
+            let mut cloud = Cloud::new(&primaries(min, max));
+            fault(&mut cloud);
+            let scheduler = cloud.harness.scheduler("ana");
+            cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(3, "cpus:4")));
+            for _ in 0..100 {
+                cloud.run(1);
+                cloud.use_offers(&scheduler);
+                assert!(cloud.ordered() <= 3, "{case}");
+            }
+            let decisions = cloud.harness.core.autoscale_view().decisions;
+            let said = |words| decisions.iter().any(|decision| decision.why.contains(words));
+            assert!(said("starts are failing") && !said("match the demand"), "{case}: {decisions:?}");
+        }
+    }
+}
+
+#[test]
+fn starts_that_hang_are_not_ordered_again() {
+    let mut cloud = Cloud::new(&primaries(2, 9));
+    let scheduler = cloud.harness.scheduler("ana");
+    cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(2, "cpus:4")));
+    cloud.harness.handle(Event::Provided(Box::new(ProviderCall::List), Ok(Vec::new())));
+    // Only `Cloud::run` answers the provider's calls.
+    for _ in 0..60 {
+        cloud.harness.wait(SECOND);
+    }
+    let last = cloud.harness.core.autoscale_view().decisions.pop().unwrap();
+    assert_eq!((cloud.ordered(), last.why.as_str()), (2, "the workers that were ordered have yet to join"));
+}
+
+#[test]
+fn failed_starts_are_replaced_only_as_far_as_the_demand_remains() {
+    let mut cloud = Cloud::new(&primaries(0, 20));
+    cloud.quota = 0;
+    let scheduler = cloud.harness.scheduler("ana");
+    for tasks in [5, 2, 0] {
+        cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(tasks, "cpus:4")));
+        cloud.run(30);
+        assert_eq!(cloud.ordered(), u64::from(tasks));
+    }
+}
+
+#[test]
 fn workers_that_boot_are_counted() {
     let mut cloud = Cloud::new(&primaries(2, 9));
     cloud.boots = false;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tender_protocol::messages::autoscale::Group;
+use tender_protocol::messages::autoscale::{Group, WorkerState};
 use tender_protocol::messages::request::{Holder, Reserve};
 use tender_protocol::{Amount, Name};
 
@@ -20,6 +20,8 @@ pub(super) struct Cloud {
     pub(super) calls: BTreeMap<String, Vec<u64>>,
     pub(super) failing: BTreeSet<&'static str>,
     pub(super) boots: bool,
+    /// How many machines there can be. A start beyond that fails, and leaves nothing behind.
+    pub(super) quota: usize,
 }
 
 impl Cloud {
@@ -31,6 +33,7 @@ impl Cloud {
             calls: BTreeMap::new(),
             failing: BTreeSet::new(),
             boots: true,
+            quota: usize::MAX,
         };
         cloud.restart();
         cloud.set_policy(groups);
@@ -61,9 +64,11 @@ impl Cloud {
                 self.harness.take(|it| if let Effect::Provide(call) = it { Some(call.clone()) } else { None })
             {
                 let kind = call.to_string().split(' ').next().unwrap().to_owned();
-                let works = !self.failing.contains(kind.as_str());
+                let is_over_quota = kind == "start" && self.machines.len() >= self.quota;
+                let works = !is_over_quota && !self.failing.contains(kind.as_str());
                 self.calls.entry(kind).or_default().push(self.harness.now.since(Time(0)).as_secs());
                 match *call.clone() {
+                    _ if is_over_quota => {}
                     // One that fails leaves a machine behind.
                     ProviderCall::Start(worker) => _ = self.machines.insert(worker.name.clone(), worker),
                     ProviderCall::Stop(name) if works => _ = self.machines.remove(&name),
@@ -90,6 +95,13 @@ impl Cloud {
     pub(super) fn first(&self, group: Group) -> (Name, AgentId) {
         let name = &self.machines.values().find(|worker| worker.group == group).unwrap().name;
         (name.clone(), self.harness.core.registry.agent_named(name).unwrap())
+    }
+
+    /// How many workers are up or starting.
+    pub(super) fn ordered(&mut self) -> u64 {
+        let groups = self.harness.core.autoscale_view().groups;
+        let serving = [WorkerState::Starting, WorkerState::Up];
+        groups.iter().flat_map(|group| serving.map(|state| group.workers[state as usize])).sum()
     }
 
     pub(super) fn count(&self, kind: &str) -> usize {
