@@ -240,6 +240,29 @@ fn a_framework_is_told_whether_workers_will_come_for_it() {
 }
 
 #[test]
+fn a_framework_that_waits_for_room_is_told_of_the_workers_that_come_or_may_not() {
+    let why = |max: u64, time| {
+        let sim = scale(&format!("maxInstances: {max}")).sim("").job("a", "tasks = 6");
+        sim.at(time).frameworks[0].waiting.clone()
+    };
+    assert!(matches!(why(3, "1m"), Some(Waiting::Busy { .. })));
+    assert_eq!([why(3, "125s"), why(3, "5m")], [Some(Waiting::ForWorkers), None]);
+    let Some(Waiting::AtMostWorkers { workers, otherwise }) = why(2, "5m") else {
+        panic!("{:?}", why(2, "5m"))
+    };
+    assert!(matches!((workers, *otherwise), (2, Waiting::Busy { .. })));
+}
+
+#[test]
+fn the_maximum_of_workers_is_not_blamed_for_what_no_worker_would_help() {
+    let at_maximum = |policy| scale("maxInstances: 2").sim(policy);
+    let limited = at_maximum("pools.a.max = 'cpus:4'").job("a", "").at_rest();
+    assert!(matches!(limited.frameworks[0].waiting, Some(Waiting::AtMaximum { .. })));
+    let large = at_maximum("").agents("cpus:4", "").job("a", "tasks = 2, resources = 'cpus:4'").at_rest();
+    assert!(matches!(large.frameworks[0].waiting, Some(Waiting::Busy { .. })));
+}
+
+#[test]
 fn a_pools_maximum_is_its_budget_of_machines() {
     let workers =
         |max| from_zero().sim(&format!("pools.a.max = '{max}'")).job("a", "").at_rest().workers()[0];

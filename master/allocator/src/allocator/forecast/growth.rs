@@ -25,6 +25,8 @@ pub(super) struct Supply<'a> {
 pub(super) struct Growth<'a> {
     supplies: &'a [Supply<'a>],
     bins: Bins<'a>,
+    /// How many of the first bins are agents that are in service.
+    present: usize,
     draining: Vec<Bin<'a>>,
     /// How many workers this forecast has added to each group.
     added: [u64; 2],
@@ -36,7 +38,8 @@ impl<'a> Growth<'a> {
     pub(super) fn new(supplies: &'a [Supply<'a>], bins: Bins<'a>, mut draining: Vec<Bin<'a>>) -> Self {
         // They are taken back from the end, and the busiest have the most to lose.
         draining.sort_by(|one, other| one.used.cmp(&other.used));
-        Growth { supplies, bins, draining, added: [0; 2], additions: Vec::new() }
+        let present = bins.all.partition_point(|bin| bin.agent.is_some());
+        Growth { supplies, bins, present, draining, added: [0; 2], additions: Vec::new() }
     }
 
     /// Packs the demands, and returns the bins with the new ones at the end.
@@ -114,8 +117,17 @@ impl<'a> Growth<'a> {
                 left -= places.min(left);
                 self.bins.push(bin);
             }
-            if left < count && !is_futile {
+            // Workers that others have filled here are shared out by the policy when they come.
+            let may_grow = |supply: &Supply<'_>| supply.settings.addable + supply.settings.starting > 0;
+            let has_prospect = self.bins.filled.iter().any(|&bin| bin >= self.present)
+                || (left > 0 && self.suiting(item).any(may_grow));
+            if has_prospect && !is_futile {
                 forecast.prospects.insert(demand.framework, Waiting::ForWorkers);
+            } else if left > 0
+                && let Some(most) =
+                    self.suiting(item).map(|it| it.settings.maximum).reduce(u64::saturating_add)
+            {
+                forecast.capped.insert(demand.framework, most);
             }
             let most = |could_grow: bool| {
                 let supplies =

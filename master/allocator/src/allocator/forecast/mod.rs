@@ -38,6 +38,8 @@ pub struct WorkerGroup {
     pub count: u64,
     /// How many workers are starting.
     pub starting: u64,
+    /// How many workers the group may have.
+    pub maximum: u64,
     /// How many more workers the group may start.
     pub addable: u64,
     /// How many workers the group may lose.
@@ -64,8 +66,11 @@ pub struct Forecast {
     pub blocked: u64,
     /// How many tasks do not count, because no worker could hold them.
     pub unfit: u64,
-    /// What the frameworks that no present agent suits can expect.
+    /// What the frameworks whose tasks the present agents have no room for can expect.
     pub prospects: BTreeMap<FrameworkId, Waiting>,
+    /// The frameworks that only the maximums deny a worker, each with the most workers that the groups which suit it
+    /// may have.
+    pub capped: BTreeMap<FrameworkId, u64>,
     /// How many of each group's starting workers the demand has a use for.
     pub needed_starts: [u64; 2],
     /// The draining workers that are needed again.

@@ -65,6 +65,10 @@ pub(crate) struct Autoscaler {
     quiet_since: BTreeMap<Name, Time>,
     /// What more workers would do for each framework that waits.
     prospects: BTreeMap<FrameworkId, Waiting>,
+    /// The frameworks that only the maximums deny a worker, each with the most workers that could suit it.
+    capped: BTreeMap<FrameworkId, u64>,
+    /// Whether workers are starting, and can be expected to join.
+    is_growing: bool,
     decisions: VecDeque<Decision>,
     /// How many commands are on their way to the store.
     unstored: usize,
@@ -208,6 +212,8 @@ impl Autoscaler {
         let mut counts = WorkerCounts::of(view);
         let mut sample = self.sample(view, &mut counts);
         self.prospects = std::mem::take(&mut sample.forecast.prospects);
+        self.capped = std::mem::take(&mut sample.forecast.capped);
+        self.is_growing = sample.starting > 0 && !sample.are_starts_failing;
         let mut steps = self.reconcile_workers(view, &mut counts, &sample.forecast);
         if steps.is_empty() {
             steps = self.restore_minimums(view, &mut counts);

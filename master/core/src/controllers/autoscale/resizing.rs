@@ -85,6 +85,7 @@ impl Autoscaler {
                 weight: policy.group(group).weight,
                 count,
                 starting: *counts.count(group, WorkerState::Starting) + imagined,
+                maximum: max,
                 addable: max.saturating_sub(counts.all(group) + imagined),
                 removable: count.saturating_sub(min),
             }

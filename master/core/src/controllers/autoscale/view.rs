@@ -40,13 +40,23 @@ impl Autoscaler {
     pub(crate) fn explain(&self, id: FrameworkId, waiting: Waiting) -> Waiting {
         let grows =
             self.acts() && self.policy.as_ref().is_some_and(|policy| policy.up.factor.rounded_up(1) > 0);
-        match (self.prospects.get(&id).filter(|_| grows), &waiting) {
+        if !grows {
+            return waiting;
+        }
+        match (self.prospects.get(&id), &waiting) {
             (Some(prospect), Waiting::NoAgents) => prospect.clone(),
             (Some(Waiting::ForWorkers), Waiting::Draining(_) | Waiting::AgentFault { .. }) => {
                 Waiting::ForWorkers
             }
             (Some(Waiting::ForWorkers), _) if waiting.needs_another_agent() => Waiting::ForWorkers,
-            _ => waiting,
+            // Until workers really come, the end of another task is the nearer hope. A service acts on that.
+            (Some(Waiting::ForWorkers), _) if self.is_growing && is_for_room(&waiting) => Waiting::ForWorkers,
+            _ => match self.capped.get(&id) {
+                Some(&workers) if is_for_room(&waiting) => {
+                    Waiting::AtMostWorkers { workers, otherwise: Box::new(waiting) }
+                }
+                _ => waiting,
+            },
         }
     }
 
@@ -80,4 +90,17 @@ impl Autoscaler {
         }
         warnings
     }
+}
+
+/// Whether some agent suits the framework, and the wait is for room there.
+fn is_for_room(waiting: &Waiting) -> bool {
+    matches!(
+        waiting,
+        Waiting::Busy { .. }
+            | Waiting::Gathering { .. }
+            | Waiting::GangIncomplete { .. }
+            | Waiting::HeldForAnother { .. }
+            | Waiting::NothingToPreempt { .. }
+            | Waiting::NewerAgentsBusy { .. }
+    )
 }
