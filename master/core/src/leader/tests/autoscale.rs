@@ -246,6 +246,17 @@ fn volumes_drivers_and_operators_drains_keep_their_workers() {
 }
 
 #[test]
+fn a_driver_without_a_cpu_gets_a_worker_and_keeps_it() {
+    let mut cloud = Cloud::new(&primaries(0, 40));
+    cloud.harness.submit("mem:1");
+    cloud.run(15);
+    assert_eq!(cloud.harness.started().len(), 1);
+    cloud.run(30);
+    let (_, id) = cloud.first(Group::Primary);
+    assert_eq!((cloud.harness.core.registry.drain_deadline(id), cloud.count("start")), (None, 1));
+}
+
+#[test]
 fn a_worker_that_gets_a_volume_while_it_drains_is_taken_back() {
     let mut cloud = Cloud::new(&primaries(1, 1));
     cloud.run(1);
