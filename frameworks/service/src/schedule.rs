@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use tender_framework_base::say;
@@ -148,8 +148,11 @@ impl ServiceScheduler {
                 }
             }
             Event::Status(status) => self.update(&status),
-            Event::Draining { agent, .. } => self.plan.set_draining(agent, true),
-            Event::DrainUndone(agent) => self.plan.set_draining(agent, false),
+            Event::Draining { agent, deadline, .. } => {
+                let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
+                self.plan.set_drain(agent, Some(Instant::now() + left));
+            }
+            Event::DrainUndone(agent) => self.plan.set_drain(agent, None),
             _ => {}
         }
         Ok(false)

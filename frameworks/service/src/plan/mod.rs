@@ -2,8 +2,10 @@
 //!
 //! Each index below the count is to have one *current* replica: of the target version, on an agent that is staying. Any
 //! other is *outgoing*. An outgoing replica is stopped once its successor has settled, or before if there is no capacity
-//! for both and enough others are healthy.
+//! for both and enough others are healthy. Updates and drains together replace `parallel` replicas at a time, and more only
+//! when a drain's deadline is near.
 
+mod drains;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant};
 use tender_sdk::{AgentId, TaskId};
 
 use super::spec::RolloutPolicy;
+use drains::Drains;
 
 /// The backoff after the second crash in a row. It doubles with each further one.
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -25,14 +28,14 @@ pub(super) struct Plan {
     pub(super) rollout: RolloutPolicy,
     target: Target,
     replicas: BTreeMap<TaskId, Replica>,
-    draining: BTreeSet<AgentId>,
+    drains: Drains,
     /// For each index, how often in a row its replica has crashed, and until when no other is started.
     backoffs: BTreeMap<u32, (u32, Instant)>,
     /// The indexes whose outgoing replica has been stopped before it had a successor, until that has settled.
     vacated: BTreeSet<u32>,
     /// The indexes at which a replica of the target has settled.
     settled: BTreeSet<u32>,
-    /// When the target last settled at a new index, or else became the target.
+    /// When the target last settled at a new index or after a move, or else became the target.
     progressed_at: Instant,
     /// How often replicas of the target have crashed, or could not be made.
     crashes: u32,
@@ -111,7 +114,7 @@ impl Plan {
             rollout,
             target,
             replicas: BTreeMap::new(),
-            draining: BTreeSet::new(),
+            drains: Drains::default(),
             backoffs: BTreeMap::new(),
             vacated: BTreeSet::new(),
             settled: BTreeSet::new(),
@@ -123,8 +126,8 @@ impl Plan {
     /// Begins the rollout of another version, over the replicas that there are.
     pub(super) fn retarget(&mut self, target: Target, now: Instant) {
         let replicas = std::mem::take(&mut self.replicas);
-        let draining = std::mem::take(&mut self.draining);
-        *self = Plan { replicas, draining, ..Plan::new(self.rollout, target, now) };
+        let drains = std::mem::take(&mut self.drains);
+        *self = Plan { replicas, drains, ..Plan::new(self.rollout, target, now) };
     }
 
     /// Adds a replica of any version, such as one that an earlier scheduler has launched.
@@ -157,7 +160,7 @@ impl Plan {
         replica.version == self.target.version
             && replica.index < self.rollout.count
             && replica.condition != Condition::Stopping
-            && (self.target.has_volumes || !self.draining.contains(&replica.agent))
+            && (self.target.has_volumes || !self.drains.has(replica.agent))
     }
 
     /// Changes a replica's condition. A stopping replica stays so, and a healthy one keeps the time at which it became
@@ -170,12 +173,9 @@ impl Plan {
         }
     }
 
-    pub(super) fn set_draining(&mut self, agent: AgentId, is_draining: bool) {
-        if is_draining {
-            self.draining.insert(agent);
-        } else {
-            self.draining.remove(&agent);
-        }
+    /// Notes when the replicas on an agent will be killed. With no deadline, they may stay.
+    pub(super) fn set_drain(&mut self, agent: AgentId, deadline: Option<Instant>) {
+        self.drains.set(agent, deadline);
     }
 
     /// Forgets a replica that has ended. `has_crashed` says that it ended through its own fault.
@@ -188,9 +188,8 @@ impl Plan {
             self.back_off(replica.index, now);
         }
         // The end of a drain is told only to those who have tasks there.
-        if self.draining.contains(&replica.agent) && self.replicas().all(|other| other.agent != replica.agent)
-        {
-            self.draining.remove(&replica.agent);
+        if self.drains.has(replica.agent) && self.replicas().all(|other| other.agent != replica.agent) {
+            self.drains.set(replica.agent, None);
         }
     }
 
@@ -219,9 +218,14 @@ impl Plan {
         let mut waiting = Vec::new();
         for (&index, slot) in &slots {
             let is_settled = slot.current.is_some_and(|replica| self.has_settled(&replica, now));
+            let is_moving = slot.outgoing.iter().any(|(_, replica)| self.drains.has(replica.agent));
+            if is_moving && let Some(successor) = slot.current {
+                self.drains.note_move(now.saturating_duration_since(successor.launched));
+            }
             if is_settled {
                 self.vacated.remove(&index);
-                if self.settled.insert(index) {
+                // An update waits for the moves, which must not use up its timeout.
+                if self.settled.insert(index) || is_moving {
                     self.progressed_at = now;
                 }
             }
@@ -253,7 +257,7 @@ impl Plan {
         // Capacity that is about to come free is waited for.
         let may_free_capacity =
             lacks_capacity && actions.stop.is_empty() && !slots.values().any(|slot| slot.has_stopping);
-        self.replace(waiting, under_way, healthy, may_free_capacity, &mut actions);
+        self.replace(waiting, under_way, healthy, may_free_capacity, now, &mut actions);
         actions.start.retain(|index| self.backoffs.get(index).is_none_or(|&(_, until)| until <= now));
         for &task in &actions.stop {
             self.set_condition(task, Condition::Stopping);
@@ -268,26 +272,33 @@ impl Plan {
         mut under_way: u32,
         mut healthy: u32,
         may_free_capacity: bool,
+        now: Instant,
         actions: &mut Actions,
     ) {
         // After a rollback the policy can be that of a file without volumes.
         let min_with_volumes = self.rollout.min_healthy.min(self.rollout.count.saturating_sub(1));
-        waiting.sort_by_key(|(_, replica)| replica.is_healthy());
+        waiting.sort_by_key(|(_, replica)| {
+            let deadline = self.drains.deadline(replica.agent);
+            // Draining replicas go first, unless capacity is lacking: theirs is of no use to a successor.
+            let goes_later = if may_free_capacity { deadline.is_some() } else { deadline.is_none() };
+            (goes_later, deadline, replica.is_healthy())
+        });
         for (task, replica) in waiting {
             let must_stop_first = self.target.has_volumes && replica.has_volumes;
+            let is_draining = self.drains.has(replica.agent);
+            let is_pinned = must_stop_first && is_draining;
+            let may_begin = under_way < self.rollout.parallel
+                || self.drains.is_urgent(replica.agent, self.rollout.settle, now);
+            if is_pinned || !may_begin {
+                continue;
+            }
+            under_way += 1;
             let min_healthy = if must_stop_first { min_with_volumes } else { self.rollout.min_healthy };
-            // A draining replica does not wait its turn: it has a deadline, and its capacity is of no use to its successor.
-            if !self.draining.contains(&replica.agent) {
-                if under_way >= self.rollout.parallel {
-                    continue;
-                }
-                under_way += 1;
-                if (must_stop_first || may_free_capacity) && (!replica.is_healthy() || healthy > min_healthy)
-                {
-                    healthy -= u32::from(replica.is_healthy());
-                    actions.stop.push(task);
-                    self.vacated.insert(replica.index);
-                }
+            let needs_its_place = must_stop_first || (may_free_capacity && !is_draining);
+            if needs_its_place && (!replica.is_healthy() || healthy > min_healthy) {
+                healthy -= u32::from(replica.is_healthy());
+                actions.stop.push(task);
+                self.vacated.insert(replica.index);
             }
             if !must_stop_first {
                 actions.start.push(replica.index);
@@ -332,7 +343,7 @@ impl Plan {
             is_old(replica)
                 && self.target.has_volumes
                 && replica.has_volumes
-                && self.draining.contains(&replica.agent)
+                && self.drains.has(replica.agent)
         };
         let is_unfinished = |replica: &Replica| {
             (self.is_current(replica) && !self.settled.contains(&replica.index))
@@ -363,6 +374,7 @@ impl Plan {
         let backoffs = self.backoffs.values().map(|&(_, until)| until);
         settling
             .chain(backoffs)
+            .chain(self.drains.next_review(now))
             .chain([self.progressed_at + self.rollout.timeout])
             .filter(|&at| at > now)
             .min()

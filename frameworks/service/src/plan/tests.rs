@@ -13,6 +13,8 @@ struct World {
     broken: (u32, u32),
     fewest_healthy: usize,
     most_replicas: usize,
+    /// The most replicas that had yet to settle at one time, since the first ones did.
+    most_unsettled: usize,
 }
 
 fn agent(number: u64) -> AgentId {
@@ -34,9 +36,11 @@ impl World {
             broken: (0, 0),
             fewest_healthy: 0,
             most_replicas: 0,
+            most_unsettled: 0,
         };
         assert_eq!(world.run(5), Trial::Passed);
         world.fewest_healthy = count as usize;
+        world.most_unsettled = 0;
         world.launches = 100;
         world
     }
@@ -79,6 +83,20 @@ impl World {
         self.fewest_healthy =
             self.fewest_healthy.min(self.plan.replicas().filter(|replica| replica.is_healthy()).count());
         self.most_replicas = self.most_replicas.max(self.plan.replicas.len());
+        let unsettled = self.plan.current().filter(|replica| !self.plan.has_settled(replica, self.now));
+        self.most_unsettled = self.most_unsettled.max(unsettled.count());
+    }
+
+    /// Drains the agents with these numbers, with a deadline in so many seconds.
+    fn drain(&mut self, agents: impl IntoIterator<Item = u64>, seconds: u32) {
+        for number in agents {
+            self.plan.set_drain(agent(number), Some(self.now + seconds * SECOND));
+        }
+    }
+
+    /// How many replicas are on draining agents.
+    fn draining(&self) -> usize {
+        self.plan.replicas().filter(|replica| self.plan.drains.has(replica.agent)).count()
     }
 
     /// The version of each replica, by index.
@@ -139,13 +157,73 @@ fn a_replica_with_a_volume_ends_before_its_successor_starts() {
 #[test]
 fn a_drained_replica_runs_until_its_successor_has_settled() {
     let mut world = World::running(2, 0, 1, 2);
-    world.plan.set_draining(agent(1), true);
+    world.drain([1], 3600);
     world.run(10);
     assert_eq!((world.launches, world.fewest_healthy), (100, 2));
     world.capacity = 3;
     world.run(10);
     let agents: Vec<_> = world.plan.replicas().map(|replica| replica.agent).collect();
-    assert_eq!((agents, world.fewest_healthy, world.plan.draining.len()), (vec![agent(2), agent(101)], 2, 0));
+    assert_eq!(
+        (agents, world.fewest_healthy, world.plan.drains.has(agent(1))),
+        (vec![agent(2), agent(101)], 2, false)
+    );
+}
+
+#[test]
+fn a_drain_moves_as_many_replicas_at_a_time_as_an_update() {
+    for parallel in [1, 2, 3] {
+        let mut world = World::running(6, 0, parallel, 100);
+        world.drain(1..=6, 3600);
+        world.run(30);
+        assert_eq!((world.draining(), world.most_unsettled, world.fewest_healthy), (0, parallel as usize, 6));
+    }
+}
+
+#[test]
+fn a_drain_and_an_update_share_their_turns_and_the_drain_goes_first() {
+    let mut world = World::running(6, 0, 2, 100);
+    world.retarget(2, false);
+    world.drain(5..=6, 3600);
+    world.run(5);
+    assert_eq!(world.draining(), 0);
+    assert_eq!((world.run(30), world.versions(), world.most_unsettled), (Trial::Passed, vec![2; 6], 2));
+}
+
+#[test]
+fn the_nearest_deadline_goes_first() {
+    let mut world = World::running(3, 0, 1, 100);
+    world.drain([1, 3], 3600);
+    world.drain([2], 600);
+    assert_eq!(world.plan.decide(false, world.now).start, [1]);
+}
+
+#[test]
+fn replicas_whose_turn_would_come_too_late_move_before_the_deadline() {
+    let mut world = World::running(20, 0, 1, 100);
+    world.drain(1..=20, 30);
+    world.run(15);
+    assert_eq!(world.most_unsettled, 1);
+    world.run(14);
+    assert_eq!((world.draining(), world.fewest_healthy), (0, 20));
+}
+
+#[test]
+fn a_move_that_drags_on_leaves_the_others_time_for_as_slow_a_one() {
+    let mut world = World { broken: (0, 1), ..World::running(3, 0, 1, 100) };
+    world.drain(1..=3, 100);
+    world.run(25);
+    assert_eq!(world.launches, 101);
+    world.run(15);
+    assert_eq!(world.launches, 103);
+}
+
+#[test]
+fn a_drained_replica_that_finds_no_room_holds_up_no_update() {
+    let mut world = World::running(3, 1, 1, 3);
+    world.drain([1], 3600);
+    world.retarget(2, false);
+    world.run(20);
+    assert_eq!(world.versions(), [1, 2, 2]);
 }
 
 #[test]
@@ -204,7 +282,7 @@ fn a_version_that_fits_fewer_times_than_the_last_has_not_passed_for_a_successor_
 #[test]
 fn a_replica_that_its_volume_keeps_on_a_draining_agent_fails_no_update() {
     let mut world = World::running(3, 1, 1, 9);
-    world.plan.set_draining(agent(2), true);
+    world.drain([2], 3600);
     world.retarget(2, true);
     assert_eq!((world.run(60), world.versions()), (Trial::Passed, vec![2, 1, 2]));
 }
