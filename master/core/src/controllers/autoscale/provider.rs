@@ -112,6 +112,8 @@ pub(super) struct ProviderCalls {
     /// The calls that wait for their turn. Each review queues them anew.
     pub(super) waiting: VecDeque<(Name, ProviderCall)>,
     pub(super) answers: BTreeMap<Name, Answer>,
+    /// The workers that are being stopped without having joined.
+    pub(super) never_joined: BTreeSet<Name>,
     /// The backoff after a failed start, during which no worker is started.
     pub(super) backoff: Backoff,
     /// The workers, and whether each had joined, when the list that is under way was asked for.

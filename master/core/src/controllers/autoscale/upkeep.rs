@@ -67,6 +67,9 @@ impl Autoscaler {
                     (WorkerChange::TakeBack, None)
                 }
                 Some(Finding::Stop { is_replaced }) => {
+                    if matches!(stage, Stage::Starting(_)) {
+                        self.calls.never_joined.insert(name.clone());
+                    }
                     *counts.count(group, worker_state(view, &name, &worker)) -= 1;
                     *counts.count(group, WorkerState::Stopping) += 1;
                     let replacement = is_replaced.then(|| self.add_worker(view, group, counts)).flatten();
@@ -75,9 +78,11 @@ impl Autoscaler {
                 }
                 Some(Finding::Forget) => {
                     *counts.count(group, WorkerState::Stopping) -= 1;
-                    // While the worker was being stopped, a decision may have made up for it.
-                    let is_replaced = stage == Stage::Stopping { is_replaced_later: true } && short > 0;
-                    short -= u64::from(is_replaced);
+                    // While a failed start was being cleared away, a decision may have made up for it.
+                    let never_joined = self.calls.never_joined.remove(&name);
+                    let is_wanted = !never_joined || short > 0;
+                    let is_replaced = stage == Stage::Stopping { is_replaced_later: true } && is_wanted;
+                    short = short.saturating_sub(is_replaced.into());
                     (
                         WorkerChange::Forget,
                         is_replaced.then(|| self.add_worker(view, group, counts)).flatten(),

@@ -57,7 +57,12 @@ fn a_failing_provider_is_asked_for_no_more_workers_than_the_demand_needs() {
             cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(3, "cpus:4")));
             for _ in 0..100 {
                 cloud.run(1);
-                cloud.use_offers(&scheduler);
+                // No fault lets more than one worker join.
+                if let Some(offer) = cloud.harness.offers().pop() {
+                    let task = command(scheduler.task(0), "cpus:4");
+                    cloud.harness.call(scheduler.session, Call::Accept(accept(&offer, vec![task])));
+                    cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(2, "cpus:4")));
+                }
                 assert!(cloud.ordered() <= 3, "{case}");
             }
             let decisions = cloud.harness.core.autoscale_view().decisions;
@@ -89,7 +94,7 @@ fn failed_starts_are_replaced_only_as_far_as_the_demand_remains() {
     for tasks in [5, 2, 0] {
         cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(tasks, "cpus:4")));
         cloud.run(30);
-        assert_eq!(cloud.ordered(), u64::from(tasks));
+        assert_eq!(cloud.ordered(), tasks);
     }
 }
 
