@@ -50,7 +50,7 @@ pub(crate) struct Submitter {
 #[derive(Deserialize, IntoParams)]
 struct DriverOptions {
     /// The resources of the framework's driver.
-    #[param(default = "cpus:0.05;mem:64")]
+    #[param(default = "mem:64")]
     driver_resources: Option<String>,
     /// A constraint on the agents that may run the framework's driver.
     driver_constraint: Option<String>,

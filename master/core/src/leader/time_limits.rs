@@ -6,18 +6,35 @@ use tender_protocol::{OfferId, TaskId, TaskSpec, Work};
 
 use super::Core;
 
+/// The longest that a borrower may take to stop once its time is up, since the holder waits for that too.
+const BORROWERS_GRACE: Duration = Duration::from_secs(30);
+
 impl Core {
     /// Gives a task its pool's time limit if it has none, and keeps it to the time for which its offers are lent. One
     /// that asks for more than its pool allows is refused, since to cut it short would waste all that it had done.
     pub(super) fn limit_time(&mut self, task: &mut TaskSpec, offers: &[OfferId]) -> Result<(), String> {
-        let (Work::Command(process) | Work::Executor(process)) = &mut task.work else { return Ok(()) };
-        let (allocator, own) = (self.allocator.query(), &mut process.supervision.max_time);
+        let allocator = self.allocator.query();
+        let lent_for = allocator.lent_for(offers);
+        let (Work::Command(process) | Work::Executor(process)) = &mut task.work else {
+            if lent_for.is_some() && !task.resources.is_empty() {
+                return Err(
+                    "its offer is lent for a time, to which a task in an executor cannot be held".into()
+                );
+            }
+            return Ok(());
+        };
+        let own = &mut process.supervision.max_time;
         let of_pool = allocator.max_time_in_pool(task.id.framework);
         if let Some((own, most)) = own.zip(of_pool).filter(|(own, most)| own > most) {
             let [own, most] = [own, most].map(humantime::format_duration);
             return Err(format!("its time limit is {own}, and the max_time of its pool is {most}"));
         }
-        *own = [*own, of_pool, allocator.lent_for(offers)].into_iter().flatten().min();
+        *own = [*own, of_pool, lent_for].into_iter().flatten().min();
+        if lent_for.is_some() {
+            process.grace = process.grace.min(BORROWERS_GRACE);
+            process.supervision.stop_delay =
+                process.supervision.stop_delay.min(BORROWERS_GRACE - process.grace);
+        }
         Ok(())
     }
 

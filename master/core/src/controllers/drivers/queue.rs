@@ -126,7 +126,7 @@ impl Drivers {
                 self.blocking_limit(view, id).or(first.copied().map(Waiting::DriverBehind))
             }
             (Some(Stage::BackingOff(until)), _) => Some(Waiting::DriverCrashed(until.since(view.now))),
-            (Some(Stage::Running), Some(Waiting::Busy { .. } | Waiting::Gathering { .. })) => {
+            (Some(Stage::Running), Some(cause)) if cause.standing().is_some() => {
                 driver_in_the_way(view, id).or(waiting)
             }
             _ => waiting,

@@ -69,6 +69,26 @@ fn a_task_in_a_lent_offer_is_kept_to_the_limit_of_its_demand() {
 }
 
 #[test]
+fn a_borrower_cannot_outstay_its_limit_by_a_long_grace_or_in_an_executor() {
+    let mut slow = process();
+    (slow.grace, slow.supervision.stop_delay) = (HOUR, HOUR);
+    let (mut harness, _) = with_a_task(Some(HOUR));
+    let (borrower, offers) = ask_to_borrow(&mut harness);
+    let task = TaskSpec { work: Work::Command(slow), ..command(borrower.task(0), "cpus:1") };
+    harness.call(borrower.session, Call::Accept(accept(&offers[0], vec![task])));
+    let Work::Command(given) = &harness.launches()[0].work else { panic!("not a command") };
+    assert_eq!(given.grace + given.supervision.stop_delay, MINUTE / 2);
+
+    let (mut harness, _) = with_a_task(Some(HOUR));
+    let (borrower, offers) = ask_to_borrow(&mut harness);
+    let executor = TaskSpec { work: Work::Executor(process()), ..command(borrower.task(0), "cpus:0.5") };
+    let work = Work::Assigned { executor: executor.id, data: Default::default() };
+    let assigned = TaskSpec { work, ..command(borrower.task(1), "cpus:0.5") };
+    harness.call(borrower.session, Call::Accept(accept(&offers[0], vec![executor, assigned])));
+    assert_eq!(Vec::from_iter(harness.launches().iter().map(|task| task.id)), [borrower.task(0)]);
+}
+
+#[test]
 fn a_new_leader_lends_by_the_time_that_a_running_task_has_left() {
     for (max_time, passed, lent) in [(Some(HOUR), MINUTE, 1), (Some(HOUR), 40 * MINUTE, 0), (None, MINUTE, 0)]
     {
