@@ -2,6 +2,7 @@
 
 use tender_protocol::{Attributes, PoolPath, Refusal, User};
 
+use super::values::PoolKey;
 use super::{Applicant, Policy};
 
 /// What the cluster has stored that bears on the meaning of a pool's name.
@@ -21,13 +22,13 @@ impl Claims<'_> {
     }
 }
 
+fn is_named_after(pool: &PoolPath, user: &User) -> bool {
+    pool.as_str().rsplit('/').next() == Some(user.as_str())
+}
+
 /// The path of the user's own pool in `anchor`.
 fn own_pool_in(anchor: &PoolPath, user: &User) -> String {
-    if anchor.as_str().rsplit('/').next() == Some(user.as_str()) {
-        anchor.to_string()
-    } else {
-        format!("{anchor}/{user}")
-    }
+    if is_named_after(anchor, user) { anchor.to_string() } else { format!("{anchor}/{user}") }
 }
 
 fn is_within_own(pool: &PoolPath, anchor: &PoolPath, user: &User) -> bool {
@@ -51,10 +52,16 @@ impl Policy {
     ) -> Result<PoolPath, Refusal> {
         let user = applicant.user;
         let default = self.default_pool(applicant)?;
-        if is_within_own(&requested, &default, user) {
+        let is_in_own =
+            |anchor: &PoolPath| self.has_own_in(anchor, user) && is_within_own(&requested, anchor, user);
+        if is_in_own(&default) {
             return Ok(requested);
         }
-        let beneath_own = format!("{}/{requested}", own_pool_in(&default, user));
+        let beneath_own = if self.has_own_in(&default, user) {
+            format!("{}/{requested}", own_pool_in(&default, user))
+        } else {
+            default.to_string()
+        };
         // A service that is applied again stays in the pool that it names, and stays with its volumes when an
         // operator has declared that name since.
         if let Some(present) = claims.replaced
@@ -71,14 +78,23 @@ impl Policy {
         if !is_granted(anchor) {
             self.check_is_not_anothers(anchor, user, claims)?;
         }
-        if *anchor == requested || anchors.iter().any(|anchor| is_within_own(&requested, anchor, user)) {
+        if *anchor == requested || anchors.iter().any(is_in_own) {
             return Ok(requested);
+        }
+        if !self.has_own_in(anchor, user) {
+            return Ok(anchor.clone());
         }
         let own = own_pool_in(anchor, user);
         let rest = &requested.as_str()[anchor.as_str().len()..];
         let pool = parse_confined(&format!("{own}{rest}"), &requested)?;
         // Where only one level of pools is made on demand, the user's own stands for all that they name.
         if self.check_exists(&pool).is_ok() { Ok(pool) } else { parse_confined(&own, &requested) }
+    }
+
+    /// Whether `anchor` is the user's own, or the policy invites pools beneath it. In any other, a pool for one user
+    /// would count as much as all the rest together, and would escape their queue and their user limits.
+    fn has_own_in(&self, anchor: &PoolPath, user: &User) -> bool {
+        is_named_after(anchor, user) || self.table(PoolKey::below(Some(anchor.clone()))).is_some()
     }
 
     /// Whether the pool's name means the same for every user.
@@ -98,19 +114,20 @@ impl Policy {
             || tokens.any(|(_, groups)| self.default_pool_of(user, groups).as_ref() == Some(pool))
     }
 
-    /// Refuses a pool in another user's own, unless a `submit` list says who may join it.
+    /// Refuses a pool in another user's own, unless a `submit` list within that says who may join it.
     fn check_is_not_anothers(
         &self,
         pool: &PoolPath,
         user: &User,
         claims: &Claims<'_>,
     ) -> Result<(), Refusal> {
-        if self.inherited(pool, |table| table.submit.as_ref()).is_some() {
-            return Ok(());
-        }
+        let has_list = |pool: &PoolPath| {
+            self.table(PoolKey::of(pool.clone())).is_some_and(|table| table.submit.is_some())
+        };
         for &(other, groups) in claims.users.iter().filter(|(other, _)| *other != user) {
-            if self.default_pool_of(other, groups).is_some_and(|default| is_within_own(pool, &default, other))
-            {
+            let Some(default) = self.default_pool_of(other, groups) else { continue };
+            let is_theirs = |pool: &PoolPath| is_within_own(pool, &default, other);
+            if is_theirs(pool) && !pool.lineage().any(|above| is_theirs(&above) && has_list(&above)) {
                 return Err(Refusal::Forbidden(format!(
                     "the pool {pool} is {other}'s own; name another, or ask an operator to give it a `submit` list with {user} in it"
                 )));

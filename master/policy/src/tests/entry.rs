@@ -8,7 +8,7 @@ fn the_default_pool_comes_from_the_user_a_group_or_a_label() {
     assert_eq!(place("teams/${group}/${user}", "ana data ops", ""), "teams/data/ana");
     assert_eq!(place("${label:team}", "ana", "team:web"), "web");
     assert_eq!([place("${label:team}", "ana", ""), place("${group}", "ana", "")], ["ana", "ana"]);
-    assert_eq!(read("default_pool = 'shared'").place("ana", Some("prod"), ""), "shared/ana/prod");
+    assert_eq!(read("default_pool = 'shared'").place("ana", Some("prod"), ""), "shared");
 }
 
 #[test]

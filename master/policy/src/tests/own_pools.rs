@@ -39,18 +39,23 @@ fn a_pool_that_a_user_names_goes_beneath_their_own() {
 }
 
 #[test]
-fn the_same_holds_within_a_declared_or_reserved_pool() {
+fn a_name_within_a_shared_pool_means_that_pool_unless_the_policy_invites_pools_there() {
+    let asked = ["prod", "prod/try0", "prod/ana/x", "prod/bob"];
     for (policy, reserved) in [("[pools.prod]", &[][..]), ("[pools.'prod/etl']", &[]), ("", &["prod"])] {
-        let placed =
-            ["prod", "prod/try0", "prod/ana/x", "prod/bob"].map(|pool| place(policy, reserved, "ana", pool));
-        assert_eq!(placed, ["prod", "prod/ana/try0", "prod/ana/x", "prod/ana/bob"]);
+        assert_eq!(asked.map(|pool| place(policy, reserved, "ana", pool)), ["prod"; 4]);
     }
+    let placed = asked.map(|pool| place("[pools.prod]\n[pools.'prod/*']", &[], "ana", pool));
+    assert_eq!(placed, ["prod", "prod/ana/try0", "prod/ana/x", "prod/ana/bob"]);
 }
 
 #[test]
 fn a_users_own_pool_is_in_their_default_pool() {
     let placed = |policy| ["try0", "data", "data/x"].map(|pool| place(policy, &[], "ana data", pool));
-    assert_eq!(placed("default_pool = '${group}'"), ["data/ana/try0", "data", "data/ana/x"]);
+    assert_eq!(placed("default_pool = '${group}'"), ["data"; 3]);
+    assert_eq!(
+        placed("default_pool = '${group}'\n[pools.'data/*']"),
+        ["data/ana/try0", "data", "data/ana/x"]
+    );
     assert_eq!(
         placed("default_pool = 'users/${user}'"),
         ["users/ana/try0", "users/ana/data", "users/ana/data/x"]
@@ -72,6 +77,7 @@ fn without_pools_on_demand_all_names_under_a_table_of_defaults_are_one_pool() {
 fn only_a_submit_list_opens_a_users_own_pool() {
     for (policy, reserved, pool) in [
         ("[pools.bob]", &[][..], "bob"),
+        ("[pools.bob]\n[pools.'*']\nsubmit = ['ana', 'bob']", &[], "bob"),
         ("[pools.bob]", &[], "bob/x"),
         ("", &["bob/db"], "bob/db"),
         ("default_pool = '${group}'\n[pools.'web/bob']", &[], "web/bob"),
@@ -86,8 +92,8 @@ fn only_a_submit_list_opens_a_users_own_pool() {
 fn what_a_user_reserves_opens_a_pool_only_if_that_is_not_their_own() {
     let reserved = ["etl bob", "bob/db bob", "prod/bob/db bob"];
     let placed = ["etl", "bob/db", "prod/bob/db"].map(|pool| place("[pools.prod]", &reserved, "ana", pool));
-    assert_eq!(placed, ["etl", "ana/bob/db", "prod/ana/bob/db"]);
-    assert_eq!(place("default_pool = '${group}'", &["web bob"], "ana data", "web"), "data/ana/web");
+    assert_eq!(placed, ["etl", "ana/bob/db", "prod"]);
+    assert_eq!(place("default_pool = '${group}'", &["web bob"], "ana data", "web"), "data");
     assert_eq!(place("", &["bob ana"], "ana", "bob"), "bob");
 }
 
