@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tender_allocator::policy::{self as allocation, Bound, Measure, PoolPolicy, Rules, UserLimit};
 use tender_protocol::text::{Text, line_at};
-use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User};
+use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User, Version};
 
 use super::Modules;
 use super::file::{CONVERTED, ModuleName, PolicyFile, PoolTable, UserTable};
@@ -63,6 +63,15 @@ impl Policy {
             grants_requests: false,
             has_own_pools,
         })
+    }
+
+    /// The oldest version whose masters can read this policy.
+    pub fn version(&self) -> Version {
+        let (pools, users) = (&self.file.pools, &self.file.users);
+        let is_new = self.file.half_life.is_some()
+            || pools.values().any(|table| table.half_life.is_some() || table.max_time.is_some())
+            || users.values().any(|table| table.max.is_some());
+        if is_new { Version(2) } else { Version::FIRST }
     }
 
     pub fn modules(&self) -> &Modules {

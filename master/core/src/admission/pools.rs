@@ -73,6 +73,10 @@ pub(super) fn claims(registry: &Registry) -> Claims<'_> {
 /// The command that stores a policy, if this master can use it.
 pub(crate) fn check_policy(view: &View<'_>, text: String) -> Result<Command, Refusal> {
     match Policy::parse(&text, view.policy.modules()) {
+        Ok(policy) if policy.version() > view.registry.version() => Err(Refusal::Invalid(format!(
+            "the policy has keys that need every master to be of {}; apply it once they are",
+            policy.version().releases()
+        ))),
         Ok(_) => Ok(Command::SetPolicy(text)),
         Err(why) => Err(Refusal::Invalid(format!("cannot use the policy: {why:#}"))),
     }
