@@ -12,15 +12,17 @@ use super::Allocator;
 use super::held_capacity::Place;
 use super::pass::Pass;
 use crate::account::Account;
-use crate::amounts::{minus, plus, sum};
+use crate::amounts::{least, minus, plus, sum};
 use crate::pace::Pace;
 use crate::tree::Waiter;
 
 /// The longest task that borrows from a holder whose start is unknown.
 const SHORT: Duration = Duration::from_secs(300);
-/// Backfill waits between its rounds only once it looks at more frameworks than this.
+/// A task that is this late, as after a slow fetch, tells nothing of when it will end.
+const MOST_OVERDUE: Duration = Duration::from_secs(60);
+/// Backfill waits between its rounds only once it looks at more frameworks and held places than this.
 const FEW: usize = 256;
-/// How many frameworks one round may look at.
+/// How many frameworks and held places one round may look at.
 const STEPS_PER_ROUND: usize = 16_384;
 
 /// When held capacity is next lent.
@@ -69,7 +71,7 @@ impl Allocator {
         if lacking.is_empty() {
             return Some(now);
         }
-        let mut ends = Vec::from_iter(account.ends.values());
+        let mut ends = Vec::from_iter(account.ends.values().filter(|(by, _)| now.since(*by) <= MOST_OVERDUE));
         ends.sort_by_key(|(by, _)| *by);
         for (by, freed) in ends {
             lacking -= freed;
@@ -87,6 +89,19 @@ impl Allocator {
             self.ready_at(self.ledger.account(place.agent)?, &has, place.resources.quantities(), now)
         };
         places.iter().try_fold(None, |latest, place| Some(latest.max(Some(ready(place)?))))?
+    }
+
+    /// How much of the places the framework has, or is sure to have once short borrowers have ended.
+    pub(super) fn with_loans(&self, id: FrameworkId, places: &[Place], now: Time) -> Quantities {
+        let secured = |place: &Place| {
+            let account = self.ledger.account(place.agent)?;
+            let ending = account.ends.values().filter(|(by, _)| *by <= now + SHORT).map(|(_, freed)| freed);
+            let lent = self.ledger.offers_on(place.agent).filter(|offer| offer.max_time.is_some());
+            let returning = sum(ending.chain(lent.map(|offer| offer.resources.quantities())));
+            let has = plus(self.ledger.available(id, place.agent)?.quantities(), place.got());
+            Some(least(&plus(&has, &returning), place.resources.quantities()))
+        };
+        sum(&Vec::from_iter(places.iter().filter_map(secured)))
     }
 
     /// The longest task that may borrow what the framework has gathered in these places.
@@ -122,7 +137,7 @@ impl Allocator {
             (self.borrowers(pass.now), self.unsatisfied.len(), false);
         while steps < STEPS_PER_ROUND && !borrowers.is_empty() {
             let lenders = self.lenders(pass.now);
-            steps += borrowers.len() + lenders.len();
+            steps += borrowers.len() + lenders.iter().map(|lender| lender.room.len()).sum::<usize>();
             borrowers.retain(|&borrower| self.could_borrow(borrower, &lenders));
             let Some(index) = self.first_in_turn(&borrowers) else { break };
             if self.lend(borrowers[index], &lenders, pass) {

@@ -129,7 +129,10 @@ impl Allocator {
         } else {
             self.place_in_line(unit, &hosts, now).unwrap_or_default()
         };
-        standing.starts_in = self.latest_start(unit, &hosts, now).map(|start| start.since(now));
+        // Whoever is ahead takes even the room that is held.
+        if !matches!(standing.contention, Contention::Behind { .. }) {
+            standing.starts_in = self.latest_start(unit, &hosts, now).map(|start| start.since(now));
+        }
         if standing.contention != Contention::OwnTasks {
             let pools = self.tree.pools_above(unit.node).map(|pool| self.tree.pool_path(pool));
             standing.preempts_in = pools.filter_map(|pool| self.preemptions.due_in(pool, now)).min();

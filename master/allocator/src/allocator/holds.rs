@@ -30,6 +30,8 @@ const STEPS_PER_NODE: usize = 10;
 const FIRST_STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// From this stall on, a hold with nowhere to move gives the capacity up, for four times as long as it had waited.
 const STALLS_BEFORE_RESTING: u32 = 3;
+/// The longest that a stalled hold keeps its room idle for a start that is known.
+const LONGEST_IDLE_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 impl Stalls {
     fn timeout(self) -> Duration {
@@ -54,7 +56,7 @@ pub(super) struct Hold {
     pub(super) capacity: HeldCapacity,
     /// What the hold had gathered at its last turn.
     pub(super) gathered: Quantities,
-    /// The most that the hold had gathered when it lent something. To get that back is no gain.
+    /// The most that the hold has had since it first lent, with what was out on loan. To get that back is no gain.
     before_lending: Quantities,
     gained_at: Time,
     /// Whether the hold was active when it was lifted for the present turn.
@@ -215,6 +217,13 @@ impl Allocator {
         if hold.would_gain(&gathered) {
             hold.gained_at = now;
         }
+        if !hold.before_lending.is_empty() {
+            let with_loans = self.with_loans(id, &hold.capacity.places, now);
+            if hold.would_gain(&with_loans) {
+                hold.gained_at = now;
+                hold.before_lending.raise_to(&with_loans);
+            }
+        }
         hold.gathered = gathered;
         let stalls_at = hold.gained_at + self.stalls(id, demand).timeout();
         if stalls_at > now {
@@ -342,7 +351,9 @@ impl Allocator {
         if let Some(places) = self.whole_plan(&unit, &hold.avoided, now).filter(is_worth_a_try) {
             hold.capacity.places = places;
             hold.before_lending = Quantities::default();
-        } else if let Some((_, places)) = known {
+        } else if let Some((start, places)) = known
+            && (start <= now + LONGEST_IDLE_WAIT || !hold.before_lending.is_empty())
+        {
             hold.capacity.places = places;
         } else if stalls.count >= STALLS_BEFORE_RESTING {
             stalls.rests_until = now + stalls.timeout().saturating_mul(2);

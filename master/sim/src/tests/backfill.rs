@@ -125,3 +125,21 @@ fn borrowers_take_turns_by_the_order() {
         assert_eq!(sim.at("5m").running()[2..], shares, "{policy}");
     }
 }
+
+#[test]
+fn a_hold_that_lends_all_that_it_gains_does_not_count_as_stalled() {
+    let mut sim = Sim::new("", "cpus:8");
+    for step in 1..=8 {
+        let task = format!("tasks = 1, pool = 'old', duration = '{}s'", step * 50);
+        sim = sim.job(&format!("old{step}"), &task);
+    }
+    let sim = sim.job("holder", GANG).job("short", "duration = '20s', max_time = '5m', start = '10s'");
+    let outcome = sim.job("endless", "pool = 'old', start = '10s'").at("20m");
+    assert!(outcome.first_starts()[8].is_some_and(|start| start <= 420), "{:?}", outcome.first_starts());
+}
+
+#[test]
+fn room_is_not_kept_idle_for_a_start_that_is_weeks_away() {
+    let sim = held("tasks = 1, max_time = '30d'", GANG).job("other", "start = '10s'");
+    assert_eq!(sim.at("10m").running(), [1, 0, 7]);
+}
