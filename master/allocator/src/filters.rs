@@ -76,6 +76,11 @@ impl Filters {
             || (demand.is_none() && self.asked.get(&agent).is_some_and(|asked| asked.contains(&framework)))
     }
 
+    /// Whether the framework has any filter in force.
+    pub(crate) fn has_any(&self, framework: FrameworkId) -> bool {
+        self.declines.range(pairs_of(framework)).next().is_some()
+    }
+
     /// Ends all of a framework's filters.
     pub(crate) fn lift_all(&mut self, framework: FrameworkId) {
         for (_, agent) in Vec::from_iter(self.declines.range(pairs_of(framework)).map(|(&pair, _)| pair)) {

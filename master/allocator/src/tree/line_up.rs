@@ -50,16 +50,18 @@ struct Branch<'a> {
 }
 
 impl Tree {
-    /// Where a node would stand if it held `held`, and a task like `next` were its next.
+    /// Where a node would stand if it held `held`, and a task like `next` were its next; with its past use, or without.
     pub(crate) fn position(
         &self,
         shares: &Shares,
         id: NodeId,
         held: &Quantities,
         next: &Quantities,
+        counts_past: bool,
     ) -> Position {
         let (class, ..) = self.class(&self.nodes[id.0], held, shares.demand(id), Some(next), None);
-        self.position_in(class, id, &self.with_handicap(id, held), (shares.demand(id), next), shares.head(id))
+        let usage = if counts_past { self.with_handicap(id, held) } else { held.clone() };
+        self.position_in(class, id, &usage, (shares.demand(id), next), shares.head(id))
     }
 
     fn position_in(

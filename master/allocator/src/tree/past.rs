@@ -138,6 +138,11 @@ impl Tree {
         if self.past.is_on { self.past.handicaps.get(&self.consumer(id)?) } else { None }
     }
 
+    /// Whether the node is ranked among its siblings by past use too.
+    pub(crate) fn is_ranked_by_past(&self, id: NodeId) -> bool {
+        self.settings(self.nodes[id.0].parent).half_life.is_some()
+    }
+
     /// Notes what a framework and the groups above it hold now.
     pub(super) fn note_holdings(&mut self, framework: NodeId) {
         for id in self.path(framework).collect::<Vec<_>>() {

@@ -74,6 +74,12 @@ impl Tree {
         self.maximum_of(framework).map_or(&[], |maximum| &maximum.amounts)
     }
 
+    /// Whether the framework's user holds more than their maximum, as after that has been lowered.
+    pub(crate) fn is_beyond_user_maximum(&self, framework: NodeId) -> bool {
+        self.maximum_of(framework)
+            .is_some_and(|maximum| maximum.amounts.iter().any(|(kind, most)| maximum.held.get(kind) > *most))
+    }
+
     /// What the framework's user may still take of each resource that has a maximum.
     pub(crate) fn user_headroom(&self, framework: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
         self.maximum_of(framework).into_iter().flat_map(|maximum| {

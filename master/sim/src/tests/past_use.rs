@@ -87,6 +87,5 @@ fn among_tasks_that_never_end_the_kills_stop() {
     let sim = early_and_late(&format!("{AT_THE_ROOT}{PREEMPTING}"), "resources = 'cpus:1'", ["", ""]);
     let (settled, later) = (sim.at("12h"), sim.at("24h"));
     assert_eq!(later.preempted(), settled.preempted());
-    assert!(later.preempted().iter().sum::<u64>() <= 40, "{:?}", later.preempted());
-    assert!(later.running().iter().all(|&running| running >= 5), "{:?}", later.running());
+    assert_eq!((later.preempted(), later.running()), (vec![10, 0], vec![10, 10]));
 }

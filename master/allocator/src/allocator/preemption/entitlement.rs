@@ -61,7 +61,16 @@ impl Entitlement<'_> {
         };
         !self.is_in(candidate, self.taker)
             && self.within.is_none_or(|pool| self.is_in(candidate, pool))
-            && (matches!(candidate.holding, Holding::Offer(_)) || self.side_of(candidate).all(keeps_minimum))
+            && (matches!(candidate.holding, Holding::Offer(_))
+                || (self.side_of(candidate).all(keeps_minimum)
+                    && !self.is_owed_only_to_past_use(candidate, given)))
+    }
+
+    /// Past use turns round as tasks run on, so kills on that ground alone would go back and forth for ever.
+    fn is_owed_only_to_past_use(&self, candidate: &Candidate, given: &Given) -> bool {
+        !self.is_for_minimum
+            && self.side_of(candidate).last().is_some_and(|giver| self.tree.is_ranked_by_past(giver))
+            && !self.ends_no_higher(candidate, given, false)
     }
 
     /// Whether the candidate is beyond its pools' fair shares, on the whole and in what is `lacking`. An offer runs
@@ -94,7 +103,7 @@ impl Entitlement<'_> {
     /// taker's side ends up no higher in the order than the candidate's.
     pub(super) fn is_owed(&self, candidate: &Candidate, given: &Given) -> bool {
         self.may_lose(candidate, given)
-            && (self.is_bound_by_minimum(candidate) || self.ends_no_higher(candidate, given))
+            && (self.is_bound_by_minimum(candidate) || self.ends_no_higher(candidate, given, true))
     }
 
     /// A minimum that is a part of its parent's fair share is a promise only against its siblings.
@@ -104,7 +113,7 @@ impl Entitlement<'_> {
         self.is_for_minimum && self.stays_within_share() && (self.tree.is_firm(self.taker) || is_sibling())
     }
 
-    fn ends_no_higher(&self, candidate: &Candidate, given: &Given) -> bool {
+    fn ends_no_higher(&self, candidate: &Candidate, given: &Given, counts_past: bool) -> bool {
         let (tree, shares) = (self.tree, self.shares);
         let Some((giver, taker)) =
             self.side_of(candidate).last().zip(tree.branch(self.taker, candidate.node).last())
@@ -112,8 +121,8 @@ impl Entitlement<'_> {
             return false;
         };
         let left = minus(&self.held_without(giver, given), &candidate.total);
-        tree.position(shares, taker, &plus(shares.held(taker), self.wanted), self.wanted)
-            <= tree.position(shares, giver, &left, &candidate.total)
+        tree.position(shares, taker, &plus(shares.held(taker), self.wanted), self.wanted, counts_past)
+            <= tree.position(shares, giver, &left, &candidate.total, counts_past)
     }
 
     /// How much of their shares the candidate's pools would be left with, from the highest down.

@@ -318,7 +318,11 @@ impl<'a> Plan<'a> {
         let is_for_minimum = starved.cause == Cause::Minimum;
         let entitlement =
             Entitlement { tree, shares, taker: starved.pool, wanted, is_for_minimum, is_needy, within };
-        let refuge = |candidate: &Candidate, chosen: &[Choice]| self.refuge(candidate, chosen);
+        // Nothing is moved to suit a framework that has just turned room down.
+        let is_choosy = self.allocator.filters.has_any(unit.framework);
+        let refuge = |candidate: &Candidate, chosen: &[Choice]| {
+            if is_choosy { None } else { self.refuge(candidate, chosen) }
+        };
         let search = Search { entitlement, lacking, lacking_for_all, refuge: &refuge };
         let mut holdings = account.holdings.clone();
         let exposed = candidates.iter().map(|candidate| {
@@ -358,6 +362,8 @@ impl<'a> Plan<'a> {
             .any(|pool| tree.max(pool).iter().any(|(kind, max)| tree.held(pool).get(kind) > *max));
         if !framework.is_waiting(self.now)
             || is_beyond_maximum
+            || allocator.filters.has_any(*id)
+            || tree.is_beyond_user_maximum(framework.node)
             || allocator
                 .index
                 .first(Some(&candidate.total), &|free| free.contains(&candidate.total), &|_| true)

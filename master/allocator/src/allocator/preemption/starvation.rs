@@ -2,7 +2,8 @@
 //!
 //! A task that was launched after a pool's time was up, with the pool waiting and nothing changed, got its room by the
 //! order in that pool's presence. To kill it would only repeat that choice. It is spared for as long as it came late,
-//! and for at least [`LEAST_REPRIEVE`]. So under steady demand the kills stop, and a task that never ends still goes.
+//! and for at least [`LEAST_REPRIEVE`]; from a minimum, for just that. So under steady demand the kills stop, and a
+//! task that never ends still goes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub(super) struct Starved {
     pub(super) pool: NodeId,
     /// The units that wait in the pool and below it.
     pub(super) units: Vec<(FrameworkId, DemandId)>,
-    /// When its time would have been up, had it been starved ever since the last change.
+    /// When its time would have been up, had it stayed starved since it first was after the last change.
     first_due: Time,
 }
 
@@ -39,6 +40,8 @@ impl Starved {
     pub(super) fn may_take_from(&self, launched: Time) -> Time {
         if launched <= self.first_due {
             launched
+        } else if self.cause == Cause::Minimum {
+            launched + LEAST_REPRIEVE
         } else {
             launched + launched.since(self.first_due).max(LEAST_REPRIEVE)
         }
@@ -49,8 +52,14 @@ impl Starved {
 #[derive(Default)]
 pub(super) struct Timers {
     each: BTreeMap<(Cause, PoolPath), Timer>,
-    /// Since when each pool that has a timeout has waited with nothing changed.
-    steady_since: BTreeMap<PoolPath, Time>,
+    /// The pools that have been starved, and have waited ever since with nothing changed.
+    steady: BTreeMap<PoolPath, Steady>,
+}
+
+struct Steady {
+    since: Time,
+    /// What the pool held and wanted then. To want more is a change.
+    demand: Quantities,
 }
 
 /// How long one pool has been starved for one cause.
@@ -67,11 +76,11 @@ struct Timer {
 
 impl Timers {
     pub(super) fn is_empty(&self) -> bool {
-        self.each.is_empty() && self.steady_since.is_empty()
+        self.each.is_empty() && self.steady.is_empty()
     }
 
     pub(super) fn note_change(&mut self) {
-        self.steady_since.clear();
+        self.steady.clear();
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
@@ -121,13 +130,15 @@ impl Timers {
                 }
             }
         }
-        let Timers { each: old, steady_since } = std::mem::take(self);
+        let Timers { each: old, mut steady } = std::mem::take(self);
         let mut starved = Vec::new();
         for (pool, units) in waiting {
             let (path, settings) = (tree.pool_path(pool), tree.settings(pool));
-            let steady_since = steady_since.get(path).copied().unwrap_or(now);
-            if !units.is_empty() {
-                self.steady_since.insert(path.clone(), steady_since);
+            let demand = shares.demand(pool);
+            if let Some(same) =
+                steady.remove(path).filter(|old| !units.is_empty() && old.demand.contains(demand))
+            {
+                self.steady.insert(path.clone(), same);
             }
             for (cause, timeout) in
                 [(Cause::Minimum, settings.preempt_after), (Cause::FairShare, settings.fair_preempt_after)]
@@ -141,6 +152,9 @@ impl Timers {
                 }
                 let (since, overruns) = timer.map_or((now, 0), |timer| (timer.since, timer.overruns));
                 let due = since + timeout;
+                let steady = self.steady.entry(path.clone());
+                let steady_since =
+                    steady.or_insert_with(|| Steady { since: now, demand: demand.clone() }).since;
                 self.each
                     .insert((cause, path.clone()), Timer { since, due, is_starved, is_claiming, overruns });
                 if due <= now {
