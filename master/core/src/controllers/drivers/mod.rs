@@ -160,7 +160,7 @@ impl Drivers {
     /// Declares or drops the demand of the first driver in each lane. Says whether offers are to be made again.
     pub(crate) fn review_queue(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) -> bool {
         let Some(firsts) = self.queue.take_review(&view.allocator.largest_total()) else { return false };
-        if firsts.iter().any(|&id| self.blocking_limit(view, id).is_some()) {
+        if firsts.iter().any(|&id| self.is_owed_a_place(view, id)) {
             self.reclaim_places(view);
         }
         for id in firsts {

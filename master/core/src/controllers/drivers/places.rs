@@ -1,7 +1,7 @@
 //! The part of a cluster that drivers may hold, and its division among users.
 //!
 //! While there is room anybody's driver gets a place. Once there is none, a user below an even share is let in
-//! anyway, and the idle drivers of users above theirs give their places up.
+//! anyway. When that too has reached its bound, the idle drivers of users above theirs give their places up.
 
 use std::collections::BTreeMap;
 
@@ -43,17 +43,27 @@ struct Part {
     /// What all other drivers hold, and of that the same user's.
     held: Amount,
     held_by_user: Amount,
+    /// `held`, without what any one user has beyond the limit. Only a driver that came first can be so large.
+    held_within_limit: Amount,
+    /// Whether there is no other driver in the scope.
+    is_alone: bool,
     /// The limit divided among the users, this one included.
     even_share: Amount,
 }
 
 impl Part {
+    fn is_within_share(&self, needed: Amount) -> bool {
+        self.held_by_user == Amount::ZERO || self.held_by_user + needed <= self.even_share
+    }
+
     fn admits(&self, needed: Amount) -> bool {
-        let is_within_share =
-            self.held_by_user == Amount::ZERO || self.held_by_user + needed <= self.even_share;
-        let most = if is_within_share { MOST_OVERSHOOT } else { 1 } * self.limit.milli();
+        let fits = if self.is_within_share(needed) {
+            (self.held_within_limit + needed).milli() <= MOST_OVERSHOOT * self.limit.milli()
+        } else {
+            self.held + needed <= self.limit
+        };
         // Where there is no other, one is let in whatever its size.
-        needed == Amount::ZERO || self.held == Amount::ZERO || (self.held + needed).milli() <= most
+        needed == Amount::ZERO || self.is_alone || fits
     }
 
     fn is_overdrawn_by(&self, held: Amount) -> bool {
@@ -106,6 +116,13 @@ impl Places {
         Some(Waiting::DriverLimit { pool: part.pool, kind: part.kind, held: part.held, limit: part.limit })
     }
 
+    /// Whether a place of this size would keep the framework's user within an even share, and yet there is no room.
+    pub(super) fn is_owed(&self, view: &View<'_>, id: FrameworkId, needed: &Quantities) -> bool {
+        let mut full = self.parts(view, id);
+        full.retain(|part| !part.admits(needed.get(&part.kind)));
+        !full.is_empty() && full.iter().all(|part| part.is_within_share(needed.get(&part.kind)))
+    }
+
     /// Whether drivers hold more than they may, and this one is beyond its user's even share of that.
     pub(super) fn is_in_excess(&self, view: &View<'_>, id: FrameworkId) -> bool {
         let Some(amounts) = self.of(id) else { return false };
@@ -129,6 +146,9 @@ impl Places {
             let of_user = holdings.by_user.get(user);
             let users =
                 if is_users_own { 1 } else { holdings.by_user.len() as u64 + u64::from(of_user.is_none()) };
+            let nothing = Quantities::default();
+            let in_scope = if is_users_own { of_user.unwrap_or(&nothing) } else { &holdings.all };
+            let is_alone = in_scope == self.of(id).unwrap_or(&nothing);
             for (kind, _) in whole {
                 let without_own = |held: Option<&Quantities>| {
                     let amount = |amounts: Option<&Quantities>| {
@@ -139,7 +159,22 @@ impl Places {
                 let (held_by_user, limit) = (without_own(of_user), limits.get(&kind));
                 let held = if is_users_own { held_by_user } else { without_own(Some(&holdings.all)) };
                 let even_share = Amount::from_milli(limit.milli() / users);
-                parts.push(Part { pool: pool.clone(), kind, limit, held, held_by_user, even_share });
+                let others = holdings
+                    .by_user
+                    .iter()
+                    .filter(|(other, _)| *other != user && !is_users_own && held > limit);
+                let held_within_limit =
+                    others.fold(held, |held, (_, theirs)| held - (theirs.get(&kind) - limit));
+                parts.push(Part {
+                    pool: pool.clone(),
+                    kind,
+                    limit,
+                    held,
+                    held_by_user,
+                    held_within_limit,
+                    is_alone,
+                    even_share,
+                });
             }
         }
         parts

@@ -96,6 +96,12 @@ impl Drivers {
         self.queue.places.limit_on(view, id, resources.quantities())
     }
 
+    /// Whether a queued driver is kept out by other users' having more than their shares.
+    pub(super) fn is_owed_a_place(&self, view: &View<'_>, id: FrameworkId) -> bool {
+        let lane = self.queue.queued.get(&id);
+        lane.is_some_and(|(.., resources, _)| self.queue.places.is_owed(view, id, resources.quantities()))
+    }
+
     /// Checks that a driver which replaces another fits in its place.
     pub(crate) fn check_new_driver(
         &self,

@@ -185,8 +185,28 @@ fn users_share_the_drivers_part_and_an_idle_driver_beyond_its_share_gives_way() 
     let bo = harness.connect("bo", PeerKind::Client);
     let of_bo = [(); 3].map(|()| harness.submission(bo, framework_info(), driver("cpus:0.1")).unwrap().0);
     assert!(harness.started().iter().map(|(task, _)| task.framework).eq(of_bo[..2].iter().copied()));
-    let is_queued = |id| harness.state(id) == FrameworkState::Queued;
-    assert_eq!(of_ana.map(is_queued), [false, true, true, false, true]);
+    let queued = |harness: &mut Harness| of_ana.map(|id| harness.state(id) == FrameworkState::Queued);
+    assert_eq!(queued(&mut harness), [false, false, false, false, true], "nobody would gain by a kill");
+
+    let operator = harness.connect("operator", PeerKind::Client);
+    let of_cy = FrameworkInfo { user: Some(of("cy")), ..framework_info() };
+    let (third, _) = harness.submission(operator, of_cy, driver("cpus:0.3")).unwrap();
+    assert!(harness.started().iter().map(|(task, _)| task.framework).eq([third]));
+    assert_eq!(queued(&mut harness), [false, true, true, false, true]);
+}
+
+#[test]
+fn only_a_lone_driver_may_be_of_any_size_and_it_keeps_no_other_user_out() {
+    for (drivers, started) in [(["cpus:3", "cpus:0.1"], 2), (["mem:1", "cpus:3"], 1)] {
+        let mut harness = Harness::new();
+        let mut agent = registration("a");
+        agent.info.total = of("cpus:4;mem:100");
+        harness.register(agent, vec![]);
+        harness.submit(drivers[0]);
+        let bo = harness.connect("bo", PeerKind::Client);
+        harness.submission(bo, framework_info(), driver(drivers[1])).unwrap();
+        assert_eq!(harness.started().len(), started, "{drivers:?}");
+    }
 }
 
 #[test]

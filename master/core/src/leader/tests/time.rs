@@ -127,3 +127,15 @@ fn past_use_outlasts_an_election() {
         assert!(for_bo.contains(&offered.iter().sum::<u64>()), "{offered:?} under {policy}");
     }
 }
+
+#[test]
+fn a_policy_that_an_older_master_could_not_read_waits_for_the_upgrade() {
+    let mut harness = Harness::of_version(Version::FIRST);
+    for (text, is_taken) in
+        [("half_life = '1d'", false), ("users.bo.max = '5%'", false), ("order = 'fifo'", true)]
+    {
+        let session = harness.connect("operator", PeerKind::Client);
+        harness.handle(Event::Policy { session, id: RequestId(0), text: text.into() });
+        assert_eq!(harness.answer().is_ok(), is_taken, "{text}");
+    }
+}
