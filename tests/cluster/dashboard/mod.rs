@@ -30,7 +30,7 @@ fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
         format!("echo '{MARKUP}'; until test -e $S/go; do sleep 0.05; done; echo later; exec sleep 600");
     let mut job = scratch
         .spawn(scratch.script(&format!("--quiet --name {MARKUP} --pool <b>p --count 2 --cpus 3"), &script));
-    browser.await_text("td.prose", "cpus:3");
+    browser.await_text("td.prose", "Its own tasks fill the agents");
     browser.await_text(".legend", "<b>p75%");
     let is_all_text = |browser: &mut Browser| {
         browser.count("main :is(img, script)") == 0 && browser.evaluate("document.title") != "1"

@@ -141,7 +141,8 @@ impl Period {
         };
         let (mut additions, mut removals) = (Vec::new(), Vec::new());
         let why = if lacking > 0 && !sums.most_additions.is_empty() {
-            self.grow(lacking, policy, &mut additions)
+            let why = self.grow(lacking, policy, &mut additions);
+            if self.latest.are_starts_failing { format!("{why}; starts are failing") } else { why }
         } else if spare > 0 && (short == 0 || !forecast.removals.is_empty()) {
             self.shrink(spare, policy, &mut removals)
         } else if self.latest.are_starts_failing && *starting > 0 {
