@@ -109,12 +109,13 @@ impl Writer<'_> {
     /// Removes a chunk, and keeps only the ids of its tasks.
     fn drop_chunk(&mut self, row: &mut FrameworkRow, chunk: &Chunk) -> Result<()> {
         row.unlist(chunk.tasks()?.iter().map(|charged| charged.task.id));
+        row.blur();
         self.remove_chunk(row, chunk)
     }
 }
 
 impl FrameworkRow {
-    /// Notes tasks that are counted and have no record.
+    /// Notes tasks that are counted and have no record. Those between them may still be running.
     pub(crate) fn unlist(&mut self, tasks: impl IntoIterator<Item = TaskId>) {
         let mut ranges = std::mem::take(&mut self.dropped);
         for id in tasks {
@@ -128,6 +129,10 @@ impl FrameworkRow {
             let joined = self.dropped.pop_if(|last| follows(*last.end()));
             self.dropped.push(joined.map_or(ids.clone(), |last| *last.start()..=*last.end().max(ids.end())));
         }
+    }
+
+    /// Keeps the ranges few, once old records go. The lowest gaps are then of tasks that are long over, or very long.
+    fn blur(&mut self) {
         if let Some(excess @ 1..) = self.dropped.len().checked_sub(MOST_RANGES) {
             let lowest = *self.dropped[0].start()..=*self.dropped[excess].end();
             self.dropped.splice(..=excess, [lowest]);

@@ -134,11 +134,14 @@ impl<'t> Writer<'t> {
                 merged.push(new);
             }
             merged.extend(old);
+            // A presumed end keeps its record, so that the true one can take its place.
             if !self.has_room {
                 let listed = BTreeSet::from_iter(slot.tasks()?.iter().map(|charged| charged.task.id));
                 row.unlist(
                     merged
-                        .extract_if(.., |charged| !listed.contains(&charged.task.id))
+                        .extract_if(.., |charged| {
+                            !(listed.contains(&charged.task.id) || charged.task.is_presumed)
+                        })
                         .map(|charged| charged.task.id),
                 );
             }

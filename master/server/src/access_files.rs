@@ -65,7 +65,13 @@ impl AccessFiles {
 }
 
 fn write(path: &Path, access: &Access) -> std::io::Result<()> {
-    files::write_private(path, access.to_toml().as_bytes()).map(drop)
+    let text = access.to_toml();
+    if is_current(path, &text) { Ok(()) } else { files::write_private(path, text.as_bytes()).map(drop) }
+}
+
+/// Whether the file has this text already. It is then left alone, so that a master starts again on a full disk.
+pub(crate) fn is_current(path: &Path, text: &str) -> bool {
+    std::fs::read(path).is_ok_and(|content| content == text.as_bytes())
 }
 
 /// The token for an access file. Tokens are stored only as hashes, so one that is gone from its file, or was

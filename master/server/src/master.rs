@@ -17,7 +17,7 @@ use tender_sys::{blocking, files};
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
 
-use crate::access_files::{AGENT_ACCESS, AccessFiles};
+use crate::access_files::{AGENT_ACCESS, AccessFiles, is_current};
 use crate::audit_log::AuditLog;
 use crate::data_dir::{DataDir, DirState};
 use crate::event_loop::Leadership;
@@ -139,7 +139,10 @@ impl Master {
             if let Some(listener) = mesos_listener {
                 threads.push((gateways.mesos)(listener, bound, shared.clone(), &template, &options)?);
             }
-            files::write_public(&dir.join("ca.pem"), shared.authority.certificate.as_bytes())?;
+            let (path, certificate) = (dir.join("ca.pem"), &shared.authority.certificate);
+            if !is_current(&path, certificate) {
+                files::write_public(&path, certificate.as_bytes())?;
+            }
             info!("the dashboard and the API are at {}; `tender dashboard` signs in", shared.url);
         }
         threads.push(raft);

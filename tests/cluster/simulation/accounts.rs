@@ -120,7 +120,17 @@ impl Accounts {
             let is_unknowable = run.is_forgotten_by_agent && run.known_in != Some(term);
             assert!(is_unknowable, "{task} ran, and is not in the history: {run:?}");
         }
-        assert_eq!(totals(history, self.now), sum(records.values()), "the totals are not those of the tasks");
+        let (totals, warns_of_claims) = totals(history, self.now);
+        assert_eq!(totals, sum(records.values()), "the totals are not those of the tasks");
+        // An assigned task can really hold nothing, and the records do not tell it from one whose size is unknown.
+        let sizeless =
+            || records.values().filter(|record| record.resources.is_empty() && !record.id.is_driver());
+        let has_held = |record: &TaskView| {
+            let run = &self.runs[&record.id];
+            run.started.is_some() && run.cpus.milli() > 0
+        };
+        assert!(warns_of_claims || !sizeless().any(has_held), "the usage is too low, and does not say so");
+        assert!(!warns_of_claims || sizeless().next().is_some(), "the usage warns of tasks that it knows");
         check_counts(history, &records);
         missing.len()
     }
@@ -189,17 +199,16 @@ fn records(history: &Reader) -> BTreeMap<TaskId, TaskView> {
 /// The number of tasks, and the thousandths of a CPU that were held times their microseconds.
 type Totals = (u64, u128);
 
-fn totals(history: &Reader, now: Time) -> Totals {
+/// Also says whether the report warns of tasks whose size is unknown.
+fn totals(history: &Reader, now: Time) -> (Totals, bool) {
     let nothing_more = Unrecorded { now, frameworks: Vec::new(), warnings: Vec::new() };
     let report = history.usage(&UsageQuery::default(), &nothing_more).unwrap();
-    let is_only_claimed = |record: &TaskView| {
-        record.state == TaskState::Lost && record.resources.is_empty() && !record.id.is_driver()
-    };
     let (of_claims, others): (Vec<_>, Vec<_>) =
         report.warnings.iter().partition(|warning| warning.contains("what they held"));
-    assert_eq!((!of_claims.is_empty(), others), (records(history).values().any(is_only_claimed), vec![]));
+    assert!(others.is_empty(), "{others:?}");
     let rows = || report.rows.iter().map(|row| &row.consumption);
-    (rows().map(|row| row.tasks).sum(), rows().filter_map(|row| row.held.get(&Kind::Cpus)).sum())
+    let held = rows().filter_map(|row| row.held.get(&Kind::Cpus)).sum();
+    ((rows().map(|row| row.tasks).sum(), held), !of_claims.is_empty())
 }
 
 fn sum<'a>(records: impl Iterator<Item = &'a TaskView>) -> Totals {

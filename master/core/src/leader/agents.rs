@@ -45,7 +45,10 @@ impl Core {
         match message {
             ToMaster::Status(status) => self.handle_status(id, status)?,
             ToMaster::Message { executor, data } => self.pass_to_scheduler(id, executor, data)?,
-            ToMaster::Unrecorded(task) => self.record_reported(id, *task)?,
+            ToMaster::Unrecorded(task) => {
+                self.controllers.recorder.note_repeat(id);
+                self.record_reported(id, *task)?;
+            }
             ToMaster::Usage(measured) => self.note_usage(id, measured),
             ToMaster::Erased(volume) => {
                 if self.registry.agents[&id].reserved.to_erase.contains(&volume) {
@@ -155,6 +158,7 @@ impl Core {
     }
 
     fn connect_agent(&mut self, id: AgentId, session: SessionId, mut report: Report) {
+        self.controllers.recorder.expect_repeats(id);
         self.agents.modify(id, |agent| agent.seat = std::mem::take(&mut report.seat));
         self.sessions.set_phase(session, Phase::Agent(id));
         self.agents.set_presence(id, Presence::Connected(session), self.now);

@@ -55,7 +55,7 @@ impl Core {
         self.record_change(&change);
         match change {
             Change::Nothing => {}
-            Change::Recorded => self.consult(|controllers, view| controllers.recorder.stored(view.now)),
+            Change::Recorded => self.consult(|controllers, view| controllers.recorder.stored(view)),
             Change::Several(changes) => {
                 for change in changes {
                     self.follow(change, waiter);

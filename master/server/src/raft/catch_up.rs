@@ -19,7 +19,11 @@ pub(super) async fn send(history: Arc<History>, stream: &mut Control) -> io::Res
     let after: u64 = stream.receive.read().await?;
     let (source, sink) = tokio::io::duplex(transfer::PIECE_BYTES);
     let mut sink = BufWriter::with_capacity(transfer::PIECE_BYTES, SyncIoBridge::new(sink));
-    let export = blocking(move || history.read()?.export(after, &mut sink));
+    let export = blocking(move || {
+        // What cannot be written is a gap for the follower, which is better than no snapshot.
+        let _ = history.flush();
+        history.read()?.export(after, &mut sink)
+    });
     let (exported, sent) = tokio::join!(export, transfer::send(source, 0, &mut stream.send));
     sent.and(exported.map_err(io::Error::other))
 }

@@ -44,9 +44,13 @@ pub(crate) async fn complete(
         let (own, rights, is_polled) = (shared.clone(), rights.clone(), is_polled(&request, &answer));
         // A history that cannot be read must not keep anybody from looking at what the leader has.
         let fallback = (!asks_for_ended(&request)).then(|| answer.clone().ok()).flatten();
-        let look = move |history: &Reader| recall(history, &own, request, answer, &rights);
+        let look = move |history: &Reader| {
+            recall(history, &own, request, answer, &rights)
+                .map(Ok)
+                .or_else(|error| error.downcast::<Refusal>().map(Err))
+        };
         let recalled = if is_polled { glance(shared, look).await } else { consult(shared, look).await };
-        recalled.or_else(|refusal| fallback.ok_or(refusal))?
+        recalled.unwrap_or_else(|failure| fallback.ok_or(failure))?
     } else {
         answer?
     };

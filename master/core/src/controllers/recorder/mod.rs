@@ -51,6 +51,8 @@ pub(crate) struct Recorder {
     outbox: Outbox,
     /// How many ends of each agent have found no room here.
     passed_over: BTreeMap<AgentId, usize>,
+    /// How many ends each agent has told again since it connected or was asked.
+    repeated: BTreeMap<AgentId, usize>,
     /// Whether an end has been passed over that nobody can tell again.
     has_lost_some: bool,
     /// Whether this master's history keeps only totals, for lack of room.
@@ -167,6 +169,19 @@ impl Recorder {
         }
     }
 
+    /// Notes that an agent is about to tell again of all the ends that it keeps.
+    pub(crate) fn expect_repeats(&mut self, agent: AgentId) {
+        self.repeated.remove(&agent);
+        self.passed_over.remove(&agent);
+    }
+
+    /// Notes an end that an agent tells again. One that keeps as many as it can is taken to have dropped others.
+    pub(crate) fn note_repeat(&mut self, agent: AgentId) {
+        let count = self.repeated.entry(agent).or_default();
+        *count += 1;
+        self.has_lost_some |= *count == limits::UNRECORDED_TASKS;
+    }
+
     pub(crate) fn note_sample(&mut self, view: &View<'_>, sample: Sample) {
         if !self.is_on(view.registry) {
             return;
@@ -263,7 +278,8 @@ impl Recorder {
     }
 
     /// Follows the storing of the oldest batch that is in flight.
-    pub(crate) fn stored(&mut self, now: Time) {
+    pub(crate) fn stored(&mut self, view: &View<'_>) {
+        let now = view.now;
         for (agent, task) in self.outbox.stored() {
             let tasks = self.unconfirmed.entry(agent).or_default();
             tasks.push(task);
@@ -272,10 +288,17 @@ impl Recorder {
             }
             self.confirmation_due.get_or_insert(now + CONFIRMATION_DELAY);
         }
+        let is_known = |agent: &AgentId| view.registry.agents.contains_key(agent);
+        self.repeated.retain(|agent, _| is_known(agent));
+        if self.passed_over.extract_if(.., |agent, _| !is_known(agent)).count() > 0 {
+            self.has_lost_some = true;
+            self.cut_by(now);
+        }
         // All agents at once would crowd each other out again.
         if self.outbox.is_empty()
-            && let Some((agent, _)) = self.passed_over.pop_first()
+            && let Some(&agent) = self.passed_over.keys().find(|&&agent| view.keeps_ends(agent))
         {
+            self.expect_repeats(agent);
             self.confirm();
             self.actions.push(Action::AskForRecords(agent));
         }
