@@ -318,7 +318,7 @@ impl<'a> Plan<'a> {
         let is_for_minimum = starved.cause == Cause::Minimum;
         let entitlement =
             Entitlement { tree, shares, taker: starved.pool, wanted, is_for_minimum, is_needy, within };
-        // Nothing is moved to suit a framework that has just turned room down.
+        // A framework that has turned room down gets only what others hold beyond their shares.
         let is_choosy = self.allocator.filters.has_any(unit.framework);
         let refuge = |candidate: &Candidate, chosen: &[Choice]| {
             if is_choosy { None } else { self.refuge(candidate, chosen) }
@@ -333,6 +333,9 @@ impl<'a> Plan<'a> {
             Vec::from_iter(exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key)));
         let harmless = search.choose(untaken.clone(), Reach::Harmless);
         let is_harmless = harmless.is_some();
+        if is_choosy && !is_harmless {
+            return None;
+        }
         let victims = harmless.or_else(|| search.choose(untaken, Reach::Owed))?;
         for (_, resources) in
             victims.iter().flat_map(|(victim, _)| &victim.frees).filter(|(on, _)| *on == agent)
