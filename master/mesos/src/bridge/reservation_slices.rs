@@ -54,7 +54,8 @@ impl ReservationSlices {
         }
         // The policy may have put the role in a pool of another name: if `db/x` is in `ana/db/x`, `ana/db` is `db`.
         let role_of = |pool: &PoolPath| {
-            let rest = background.pool.as_str().strip_prefix(pool.as_str());
+            let is_above_by_name = role.strip_prefix(pool.as_str()).is_some_and(|rest| rest.starts_with('/'));
+            let rest = background.pool.as_str().strip_prefix(pool.as_str()).filter(|_| !is_above_by_name);
             rest.and_then(|rest| role.strip_suffix(rest)).unwrap_or(pool.as_str()).to_owned()
         };
         // Beneath its user's own pool, a role also has what is reserved for pools that are not above it by name.
