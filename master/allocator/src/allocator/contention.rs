@@ -131,12 +131,22 @@ impl Allocator {
         };
         // Whoever is ahead takes even the room that is held.
         if !matches!(standing.contention, Contention::Behind { .. }) {
-            standing.starts_in = self.latest_start(unit, &hosts, now).map(|start| start.since(now));
+            let start = self.latest_start(unit, &hosts, now).filter(|_| !self.has_limited_rival(unit, now));
+            standing.starts_in = start.map(|start| start.since(now));
         }
         if standing.contention != Contention::OwnTasks {
             let pools = self.tree.pools_above(unit.node).map(|pool| self.tree.pool_path(pool));
             standing.preempts_in = pools.filter_map(|pool| self.preemptions.due_in(pool, now)).min();
         }
+    }
+
+    /// Whether another framework waits at a limit. It may get ahead of the unit as soon as its own tasks end.
+    fn has_limited_rival(&self, unit: &DemandUnit<'_>, now: Time) -> bool {
+        let others = self.unsatisfied.iter().filter(|&&id| id != unit.framework);
+        others.flat_map(|&id| self.waiting_units(id, now)).any(|other| {
+            self.tree.user_limit_in_the_way(other.node, &other.total).is_some()
+                || self.tree.headroom(other.node, &other.total) != other.total
+        })
     }
 
     /// Another framework that has something on the agent of which the unit is short there.
