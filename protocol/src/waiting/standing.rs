@@ -62,13 +62,6 @@ pub enum Contention {
     },
 }
 
-impl Contention {
-    /// Whether the next room that suits the framework is its own.
-    pub fn is_first(&self) -> bool {
-        matches!(self, Self::OwnTasks | Self::Next)
-    }
-}
-
 /// What puts one framework ahead of another.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Tie)]

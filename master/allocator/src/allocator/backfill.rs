@@ -13,23 +13,17 @@ use super::held_capacity::Place;
 use super::pass::Pass;
 use crate::account::Account;
 use crate::amounts::{least, minus, plus, sum};
-use crate::pace::Pace;
+
 use crate::tree::Waiter;
 
 /// The longest task that borrows from a holder whose start is unknown.
-const SHORT: Duration = Duration::from_secs(300);
+pub(super) const SHORT: Duration = Duration::from_secs(300);
 /// A task that is this late, as after a slow fetch, tells nothing of when it will end.
 const MOST_OVERDUE: Duration = Duration::from_secs(60);
 /// Backfill waits between its rounds only once it looks at more frameworks and held places than this.
 const FEW: usize = 256;
 /// How many frameworks and held places one round may look at.
 const STEPS_PER_ROUND: usize = 16_384;
-
-/// When held capacity is next lent.
-#[derive(Default)]
-pub(super) struct Backfill {
-    pace: Pace,
-}
 
 /// A hold that has gathered something, with how long a task may borrow that.
 struct Lender {
@@ -61,13 +55,8 @@ impl Allocator {
         needed: &Quantities,
         now: Time,
     ) -> Option<Time> {
-        let mut lacking = minus(needed, has);
         // To count what has only been offered to a borrower as back at once errs toward lending less.
-        for offer in account.offers.iter().filter_map(|&offer| self.ledger.offer(offer)) {
-            if offer.max_time.is_some() {
-                lacking -= offer.resources.quantities();
-            }
-        }
+        let mut lacking = minus(&minus(needed, has), &self.offered_on_loan(account));
         if lacking.is_empty() {
             return Some(now);
         }
@@ -82,10 +71,21 @@ impl Allocator {
         None
     }
 
+    /// What borrowers have been offered on an agent, and have yet to answer.
+    fn offered_on_loan(&self, account: &Account) -> Quantities {
+        let offers = account.offers.iter().filter_map(|&offer| self.ledger.offer(offer));
+        sum(offers.filter(|offer| offer.max_time.is_some()).map(|offer| offer.resources.quantities()))
+    }
+
+    /// What the framework has gathered in a place, with what is free for it on that agent.
+    fn at_hand(&self, id: FrameworkId, place: &Place) -> Option<Quantities> {
+        Some(plus(self.ledger.available(id, place.agent)?.quantities(), place.got()))
+    }
+
     /// When all of the places are sure to be free for the framework; nothing if that is not known.
     pub(super) fn expected_start(&self, id: FrameworkId, places: &[Place], now: Time) -> Option<Time> {
         let ready = |place: &Place| {
-            let has = plus(self.ledger.available(id, place.agent)?.quantities(), place.got());
+            let has = self.at_hand(id, place)?;
             self.ready_at(self.ledger.account(place.agent)?, &has, place.resources.quantities(), now)
         };
         places.iter().try_fold(None, |latest, place| Some(latest.max(Some(ready(place)?))))?
@@ -96,24 +96,17 @@ impl Allocator {
         let secured = |place: &Place| {
             let account = self.ledger.account(place.agent)?;
             let ending = account.ends.values().filter(|(by, _)| *by <= now + SHORT).map(|(_, freed)| freed);
-            let lent = self.ledger.offers_on(place.agent).filter(|offer| offer.max_time.is_some());
-            let returning = sum(ending.chain(lent.map(|offer| offer.resources.quantities())));
-            let has = plus(self.ledger.available(id, place.agent)?.quantities(), place.got());
+            let returning = plus(&sum(ending), &self.offered_on_loan(account));
+            let has = self.at_hand(id, place)?;
             Some(least(&plus(&has, &returning), place.resources.quantities()))
         };
         sum(&Vec::from_iter(places.iter().filter_map(secured)))
     }
 
-    /// The longest task that may borrow what the framework has gathered in these places.
-    pub(super) fn window(&self, id: FrameworkId, places: &[Place], now: Time) -> Duration {
-        self.expected_start(id, places, now).map_or(SHORT, |start| start.since(now))
-    }
-
     /// The longest that a task of the demand can run, by its own limit or its pool's.
     pub(super) fn max_time(&self, id: FrameworkId, demand: DemandId) -> Option<Duration> {
         let framework = &self.frameworks[&id];
-        let of_pool =
-            self.tree.pools_above(framework.node).next().and_then(|pool| self.tree.settings(pool).max_time);
+        let of_pool = self.tree.max_time(framework.node);
         let of_task = |demand: &DemandId| {
             let declared = &framework.demands[&Some(*demand)];
             declared.max_time.into_iter().chain(of_pool).min().filter(|_| !declared.is_driver)
@@ -125,7 +118,7 @@ impl Allocator {
 
     pub(super) fn backfill_deadline(&self) -> Option<Time> {
         let has_lender = || self.holds.held_capacity().any(|held| held.has_gathered());
-        self.backfill.pace.deadline(self.changes).filter(|_| has_lender())
+        self.backfill_pace.deadline(self.changes).filter(|_| has_lender())
     }
 
     /// Offers held capacity to those who may borrow it, in turn. Says whether it has offered any.
@@ -146,7 +139,7 @@ impl Allocator {
                 borrowers.remove(index);
             }
         }
-        self.backfill.pace.rest(self.changes, pass.now, Duration::ZERO, steps.saturating_sub(FEW));
+        self.backfill_pace.rest(self.changes, pass.now, Duration::ZERO, steps.saturating_sub(FEW));
         has_lent
     }
 
@@ -156,7 +149,9 @@ impl Allocator {
         holds
             .map(|held| Lender {
                 unit: (held.framework, held.demand),
-                window: self.window(held.framework, &held.places, now),
+                window: self
+                    .expected_start(held.framework, &held.places, now)
+                    .map_or(SHORT, |start| start.since(now)),
                 room: held
                     .places
                     .iter()

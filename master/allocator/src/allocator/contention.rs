@@ -143,10 +143,9 @@ impl Allocator {
     /// Whether another framework waits at a limit. It may get ahead of the unit as soon as its own tasks end.
     fn has_limited_rival(&self, unit: &DemandUnit<'_>, now: Time) -> bool {
         let others = self.unsatisfied.iter().filter(|&&id| id != unit.framework);
-        others.flat_map(|&id| self.waiting_units(id, now)).any(|other| {
-            self.tree.user_limit_in_the_way(other.node, &other.total).is_some()
-                || self.tree.headroom(other.node, &other.total) != other.total
-        })
+        others
+            .flat_map(|&id| self.waiting_units(id, now))
+            .any(|other| self.tree.limit_in_the_way(other.node, &other.total).is_some())
     }
 
     /// Another framework that has something on the agent of which the unit is short there.

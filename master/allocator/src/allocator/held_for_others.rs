@@ -7,6 +7,7 @@ use std::time::Duration;
 use tender_protocol::{AgentId, FrameworkId, Quantities, Time, Waiting};
 
 use super::Allocator;
+use super::backfill::SHORT;
 use super::contention::Hosts;
 use super::held_capacity::HeldCapacity;
 use super::units::DemandUnit;
@@ -80,7 +81,7 @@ impl Allocator {
     fn limit_to_borrow(&self, held: &HeldCapacity, now: Time) -> Duration {
         match self.expected_start(held.framework, &held.places, now).map(|start| start.since(now)) {
             Some(window) => window - (window / 10).min(MOST_MARGIN),
-            None => self.window(held.framework, &held.places, now),
+            None => SHORT,
         }
     }
 

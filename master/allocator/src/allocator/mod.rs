@@ -41,12 +41,11 @@ use crate::filters::Filters;
 use crate::framework::Framework;
 use crate::index::AgentIndex;
 use crate::ledger::{Ledger, Offer, Shortfall};
-use crate::pace::ScanThrottle;
+use crate::pace::{Pace, ScanThrottle};
 use crate::policy::Policy;
 use crate::shapes::Shapes;
 use crate::tree::{Limiter, PastUse, Tree};
 use admission::Admission;
-use backfill::Backfill;
 use holds::Holds;
 use pools::KnownShares;
 use preemption::Preemptions;
@@ -114,7 +113,8 @@ pub struct Allocator {
     changes: u64,
     known_shares: KnownShares,
     holds: Holds,
-    backfill: Backfill,
+    /// When held capacity is next lent.
+    backfill_pace: Pace,
     preemptions: Preemptions,
     reviews: Reviews,
 }
@@ -169,7 +169,7 @@ impl Allocator {
             changes: 1,
             known_shares: KnownShares::default(),
             holds: Holds::default(),
-            backfill: Backfill::default(),
+            backfill_pace: Pace::default(),
             preemptions: Preemptions::default(),
             reviews: Reviews::default(),
         }

@@ -60,7 +60,7 @@ impl Query<'_> {
 
     /// The longest that a task in the framework's pool may run.
     pub fn max_time_in_pool(&self, id: FrameworkId) -> Option<Duration> {
-        self.tree.settings(self.tree.pools_above(self.frameworks.get(&id)?.node).next()?).max_time
+        self.tree.max_time(self.frameworks.get(&id)?.node)
     }
 
     /// What the agents have, but for those that are drained.

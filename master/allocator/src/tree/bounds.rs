@@ -1,5 +1,7 @@
 //! Minimums and maximums, as amounts.
 
+use std::time::Duration;
+
 use tender_protocol::{Amount, Kind, PoolPath, Quantities, User, Waiting};
 
 use super::{Label, NodeId, ROOT, Shares, Tree};
@@ -229,6 +231,17 @@ impl Tree {
     pub(crate) fn limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
         self.maximum_in_the_way(framework, request, |pool, kind| Some(self.taken(pool, kind)))
             .or_else(|| self.user_limit_in_the_way(framework, request))
+    }
+
+    /// Whether a pool above a framework, or its user, holds more than a maximum, as after that has been lowered.
+    pub(crate) fn is_beyond_maximum(&self, framework: NodeId) -> bool {
+        let is_beyond = |pool| self.max(pool).iter().any(|(kind, max)| self.held(pool).get(kind) > *max);
+        self.pools_above(framework).any(is_beyond) || self.is_beyond_user_maximum(framework)
+    }
+
+    /// The longest that a task in a framework's pool may run.
+    pub(crate) fn max_time(&self, framework: NodeId) -> Option<Duration> {
+        self.settings(self.pools_above(framework).next()?).max_time
     }
 
     /// The groups above a framework that have a limit of any kind, and its user if that has one.

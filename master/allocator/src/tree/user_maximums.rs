@@ -74,8 +74,8 @@ impl Tree {
         self.maximum_of(framework).map_or(&[], |maximum| &maximum.amounts)
     }
 
-    /// Whether the framework's user holds more than their maximum, as after that has been lowered.
-    pub(crate) fn is_beyond_user_maximum(&self, framework: NodeId) -> bool {
+    /// Whether the framework's user holds more than their maximum.
+    pub(super) fn is_beyond_user_maximum(&self, framework: NodeId) -> bool {
         self.maximum_of(framework)
             .is_some_and(|maximum| maximum.amounts.iter().any(|(kind, most)| maximum.held.get(kind) > *most))
     }

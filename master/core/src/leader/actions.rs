@@ -56,11 +56,7 @@ impl Core {
             Action::Archive(order) => self.effects.push(Effect::Archive(order)),
             Action::Record(batch) => self.effects.push(Effect::Store(Command::Record(batch), Waiter::Nobody)),
             Action::ConfirmRecords(agent, tasks) => self.confirm_records(agent, tasks),
-            Action::AskForRecords(agent) => {
-                if self.view().keeps_ends(agent) {
-                    self.send_to_agent(agent, ToAgent::RepeatUnrecorded);
-                }
-            }
+            Action::AskForRecords(agent) => self.send_to_agent(agent, ToAgent::RepeatUnrecorded),
             Action::CountProviderFailure => self.metrics.provider_failures.inc(),
         }
     }

@@ -1,6 +1,7 @@
 //! Sending offers, and launching the tasks and gangs of those that are accepted.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tender_allocator::{Decisions, DemandChange, GangEnd, Offer};
 use tender_protocol::messages::agent::ToAgent;
@@ -17,7 +18,7 @@ use crate::cluster::{Task, TaskTable, gang_ids, groups_on};
 use crate::compat;
 
 /// How long an agent is not offered to a framework that ran into a limit there, or found the agent too old.
-const UNSUITED_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
+const UNSUITED_FILTER: Filter = Filter::For(Duration::from_secs(1));
 
 /// The end of a task that is not launched.
 pub(super) type Rejection = (TaskState, Reason);
@@ -87,12 +88,13 @@ impl Core {
         }
 
         let slots = self.tasks.task_slots_on(framework, agent);
+        let lent_for = self.allocator.query().lent_for(&offers);
         let (mut candidates, mut version_lacked) = (Vec::with_capacity(tasks.len()), None);
         for mut task in tasks {
             if self.is_repeat(framework, agent, task.id)? {
                 continue;
             }
-            if let Err(rejection) = self.check_launch(agent, &mut task, &offers) {
+            if let Err(rejection) = self.check_launch(agent, &mut task, lent_for) {
                 if let (_, Reason::AgentTooOld(needed)) = rejection {
                     version_lacked = version_lacked.max(Some(needed));
                 }
@@ -147,14 +149,14 @@ impl Core {
         Ok(())
     }
 
-    /// Checks a task that is to be launched in these offers, and gives it its time limit.
+    /// Checks a task that is to be launched, and gives it its time limit. Its offers may be lent for a time.
     fn check_launch(
         &mut self,
         agent: AgentId,
         task: &mut TaskSpec,
-        offers: &[OfferId],
+        lent_for: Option<Duration>,
     ) -> Result<(), Rejection> {
-        self.limit_time(task, offers).map_err(invalid)?;
+        self.limit_time(task, lent_for).map_err(invalid)?;
         task.check().and_then(|()| self.registry.check_version(task)).map_err(invalid)?;
         if let Some(version) = self.agents.get(&agent).and_then(|state| state.version) {
             codec::check(version, task)
@@ -297,9 +299,10 @@ impl Core {
         members: &mut Members,
         offers: &[OfferId],
     ) -> Result<Vec<Resources>, (Option<TaskId>, Rejection)> {
+        let lent_for = self.allocator.query().lent_for(offers);
         let mut counts = BTreeMap::<_, usize>::new();
         for (agent, task) in &mut *members {
-            self.check_launch(*agent, task, offers).map_err(|rejection| (Some(task.id), rejection))?;
+            self.check_launch(*agent, task, lent_for).map_err(|rejection| (Some(task.id), rejection))?;
             if matches!(task.work.kind(), TaskKind::Assigned(_)) {
                 return Err((Some(task.id), invalid("a gang's members are commands or executors")));
             }

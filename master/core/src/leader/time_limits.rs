@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_protocol::{OfferId, TaskId, TaskSpec, Work};
+use tender_protocol::{TaskId, TaskSpec, Work};
 
 use super::Core;
 
@@ -12,9 +12,11 @@ const BORROWERS_GRACE: Duration = Duration::from_secs(30);
 impl Core {
     /// Gives a task its pool's time limit if it has none, and keeps it to the time for which its offers are lent. One
     /// that asks for more than its pool allows is refused, since to cut it short would waste all that it had done.
-    pub(super) fn limit_time(&mut self, task: &mut TaskSpec, offers: &[OfferId]) -> Result<(), String> {
-        let allocator = self.allocator.query();
-        let lent_for = allocator.lent_for(offers);
+    pub(super) fn limit_time(
+        &mut self,
+        task: &mut TaskSpec,
+        lent_for: Option<Duration>,
+    ) -> Result<(), String> {
         let (Work::Command(process) | Work::Executor(process)) = &mut task.work else {
             if lent_for.is_some() && !task.resources.is_empty() {
                 return Err(
@@ -24,7 +26,7 @@ impl Core {
             return Ok(());
         };
         let own = &mut process.supervision.max_time;
-        let of_pool = allocator.max_time_in_pool(task.id.framework);
+        let of_pool = self.allocator.query().max_time_in_pool(task.id.framework);
         if let Some((own, most)) = own.zip(of_pool).filter(|(own, most)| own > most) {
             let [own, most] = [own, most].map(humantime::format_duration);
             return Err(format!("its time limit is {own}, and the max_time of its pool is {most}"));

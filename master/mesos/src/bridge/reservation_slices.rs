@@ -54,8 +54,11 @@ impl ReservationSlices {
         }
         // The policy may have put the role in a pool of another name: if `db/x` is in `ana/db/x`, `ana/db` is `db`.
         let role_of = |pool: &PoolPath| {
-            let is_above_by_name = role.strip_prefix(pool.as_str()).is_some_and(|rest| rest.starts_with('/'));
-            let rest = background.pool.as_str().strip_prefix(pool.as_str()).filter(|_| !is_above_by_name);
+            let rest = background
+                .pool
+                .as_str()
+                .strip_prefix(pool.as_str())
+                .filter(|_| !is_above(pool.as_str(), role));
             rest.and_then(|rest| role.strip_suffix(rest)).unwrap_or(pool.as_str()).to_owned()
         };
         // Beneath its user's own pool, a role also has what is reserved for pools that are not above it by name.
@@ -148,7 +151,12 @@ impl ReservationSlices {
 /// The role under which `role` is offered what is reserved for `holder`. Mesos offers a role only what is reserved for
 /// it or for a role above it, so any other holder appears as the role itself.
 fn role_seen_by<'a>(role: &'a str, holder: &'a str) -> &'a str {
-    if role.strip_prefix(holder).is_some_and(|rest| rest.starts_with('/')) { holder } else { role }
+    if is_above(holder, role) { holder } else { role }
+}
+
+/// Whether `role` is beneath `other` by its name.
+fn is_above(other: &str, role: &str) -> bool {
+    role.strip_prefix(other).is_some_and(|rest| rest.starts_with('/'))
 }
 
 /// The request that creates a volume.

@@ -359,14 +359,10 @@ impl<'a> Plan<'a> {
         let Holding::Tasks(TaskGroup { framework: id, tasks, .. }) = &candidate.holding else { return None };
         let [(_, from, held)] = tasks.as_slice() else { return None };
         let framework = &allocator.frameworks[id];
-        let tree = &allocator.tree;
-        let is_beyond_maximum = tree
-            .pools_above(framework.node)
-            .any(|pool| tree.max(pool).iter().any(|(kind, max)| tree.held(pool).get(kind) > *max));
+
         if !framework.is_waiting(self.now)
-            || is_beyond_maximum
+            || allocator.tree.is_beyond_maximum(framework.node)
             || allocator.filters.has_any(*id)
-            || tree.is_beyond_user_maximum(framework.node)
             || allocator
                 .index
                 .first(Some(&candidate.total), &|free| free.contains(&candidate.total), &|_| true)

@@ -9,7 +9,7 @@ use tender_protocol::{Amount, FrameworkId, Kind, PoolPath, Quantities, User, Wai
 
 use crate::cluster::View;
 
-/// Drivers never hold more than this multiple of their part, however many users there are.
+/// The multiple of their part that drivers may hold, however many users there are. A lone driver can be larger.
 const MOST_OVERSHOOT: u64 = 2;
 
 /// A pool with those below it, or the cluster.

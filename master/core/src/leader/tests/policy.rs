@@ -7,7 +7,7 @@ const GRACE: Duration = Duration::from_secs(5);
 const BO_PREEMPTS: &str = "[pools.bo]\nmin = 'cpus:1'\npreempt_after = '0s'";
 
 impl Harness {
-    fn apply(&mut self, token: &str, text: &str) -> Result<RequestAction, Refusal> {
+    pub(super) fn apply(&mut self, token: &str, text: &str) -> Result<RequestAction, Refusal> {
         let session = self.connect(token, PeerKind::Client);
         self.handle(Event::Policy { session, id: RequestId(0), text: text.into() });
         self.answer()

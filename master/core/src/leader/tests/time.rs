@@ -7,9 +7,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 fn under(policy: &str) -> Harness {
     let mut harness = Harness::new();
-    let session = harness.connect("operator", PeerKind::Client);
-    harness.handle(Event::Policy { session, id: RequestId(0), text: policy.into() });
-    harness.answer().unwrap();
+    harness.apply("operator", policy).unwrap();
     harness
 }
 
@@ -134,8 +132,6 @@ fn a_policy_that_an_older_master_could_not_read_waits_for_the_upgrade() {
     for (text, is_taken) in
         [("half_life = '1d'", false), ("users.bo.max = '5%'", false), ("order = 'fifo'", true)]
     {
-        let session = harness.connect("operator", PeerKind::Client);
-        harness.handle(Event::Policy { session, id: RequestId(0), text: text.into() });
-        assert_eq!(harness.answer().is_ok(), is_taken, "{text}");
+        assert_eq!(harness.apply("operator", text).is_ok(), is_taken, "{text}");
     }
 }
