@@ -33,6 +33,7 @@ pub(crate) struct Metrics {
     framework_failures: IntCounter,
     pub(crate) provider_failures: IntCounter,
     pub(crate) is_history_paused: IntGauge,
+    pub(crate) unstored_history: IntGauge,
     held: CounterVec,
     cpu: CounterVec,
     /// The counters of the first users and pools to have had a task end.
@@ -55,6 +56,7 @@ impl Default for Metrics {
     fn default() -> Self {
         let registry = Registry::new();
         let counter = |name, help| register(&registry, IntCounter::new(name, help));
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help));
         let latency = |name, help| {
             let options = HistogramOpts::new(name, help).buckets(LATENCY_SECONDS.into());
             register(&registry, Histogram::with_opts(options))
@@ -65,12 +67,13 @@ impl Default for Metrics {
         let by =
             |name, help, labels: &[&str]| register(&registry, CounterVec::new(Opts::new(name, help), labels));
         Metrics {
-            is_history_paused: register(
-                &registry,
-                IntGauge::new(
-                    "tender_history_paused",
-                    "Whether the details of tasks are not being recorded.",
-                ),
+            is_history_paused: gauge(
+                "tender_history_paused",
+                "Whether the details of tasks are not being recorded.",
+            ),
+            unstored_history: gauge(
+                "tender_history_unstored_bytes",
+                "The size of the records that wait in the leader's memory for the log.",
             ),
             held: by(
                 "tender_held_resource_seconds_total",

@@ -6,6 +6,16 @@ use super::counts;
 use crate::disk::Disk;
 use crate::harness::{Scratch, until};
 use crate::http::Http;
+use crate::http::metrics::scrape;
+
+impl Scratch {
+    /// Waits until the ends that the leader has heard of are in its history's file. Listings show them before that.
+    fn await_history(&self) {
+        until(|| scrape(&Http::new(self))["tender_history_unstored_bytes"], 0.0);
+        // A reader has the queued batches written first.
+        self.listing("tasks --all");
+    }
+}
 
 #[test]
 fn beyond_its_size_the_history_drops_the_records_of_whoever_has_the_most() {
@@ -15,6 +25,7 @@ fn beyond_its_size_the_history_drops_the_records_of_whoever_has_the_most() {
     let swarm = scratch.swarm("1 cpus:256;mem:64GiB");
     scratch.ok("tender run --user modest --count 3 --quiet -- true");
     scratch.ok(&format!("tender run --user greedy --count {FLOOD} --quiet -- true"));
+    scratch.await_history();
     drop((master, swarm));
     let _master = scratch.master("--history-size 16KiB");
 
@@ -34,6 +45,7 @@ fn a_full_disk_stops_the_details_and_says_so_and_jobs_run_and_are_counted() {
     let (master, _agent) = (scratch.master(""), scratch.agent("a1", ""));
     let fault = || Http::new(&scratch).get("summary")["history_fault"].as_str().map(String::from);
     scratch.ok("tender run --count 2 -- true");
+    scratch.await_history();
     assert_eq!(fault(), None);
 
     // The master counts a disk of this size as full with 2 MiB left, which it keeps for its log and its totals.
@@ -42,7 +54,8 @@ fn a_full_disk_stops_the_details_and_says_so_and_jobs_run_and_are_counted() {
     until(|| fault().is_some_and(|why| why.contains("disk is full")), true);
     master.await_log("are not being recorded");
     scratch.start("tender usage").await_log("disk is full");
-    until(|| scratch.tasks_charged(), 22);
+    scratch.await_history();
+    assert_eq!(scratch.tasks_charged(), 22);
 
     drop(master);
     let master = scratch.master("");
@@ -67,7 +80,7 @@ fn on_a_disk_without_a_free_byte_jobs_run_and_a_restart_loses_none_of_their_task
     let disk = Disk::mount(&scratch, "master", "128m");
     let (master, _agent) = (scratch.master(""), scratch.agent("a1", ""));
     scratch.ok("tender run --count 2 -- true");
-    until(|| scratch.tasks_charged(), 2);
+    scratch.await_history();
 
     disk.fill();
     assert_eq!(scratch.ok("tender run --count 20 -- echo ran"), "ran\n".repeat(20));

@@ -6,7 +6,7 @@ use super::Http;
 use crate::harness::{Scratch, until};
 
 /// By name with labels.
-pub(super) fn scrape(http: &Http) -> BTreeMap<String, f64> {
+pub(crate) fn scrape(http: &Http) -> BTreeMap<String, f64> {
     let text = http.send("GET /metrics", "").body;
     let samples =
         text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());

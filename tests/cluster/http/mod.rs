@@ -6,7 +6,7 @@ mod guards;
 mod history;
 mod listings;
 mod masters;
-mod metrics;
+pub(crate) mod metrics;
 mod usage;
 
 use std::process::Command;

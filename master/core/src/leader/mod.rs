@@ -217,6 +217,7 @@ impl Core {
         self.review_workers();
         self.consult(|controllers, view| controllers.recorder.advance(view));
         self.metrics.is_history_paused.set(self.controllers.recorder.fault().is_some().into());
+        self.metrics.unstored_history.set(self.controllers.recorder.unstored_bytes() as i64);
         self.log_new_warnings();
         self.observe_tasks();
     }

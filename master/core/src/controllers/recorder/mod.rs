@@ -99,6 +99,11 @@ impl Recorder {
         Some(format!("the details of tasks are not being recorded, as {why}; {meanwhile}"))
     }
 
+    /// The size of the records that the log has yet to store.
+    pub(crate) fn unstored_bytes(&self) -> usize {
+        self.pending_bytes + self.outbox.bytes()
+    }
+
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         let next_batch = self.due.filter(|_| self.outbox.is_empty());
         [next_batch, self.outbox.next_try(), self.confirmation_due].into_iter().flatten().min()

@@ -109,7 +109,9 @@ fn a_launch_stores_nothing_and_waits_for_no_batch() {
     harness.wait(SECOND);
     harness.launch_executor(scheduler, 3);
     assert_eq!(harness.uncommitted.len(), 1, "the next batch waits for the first");
+    assert!(harness.core.metrics.unstored_history.get() > 0);
     harness.commit();
+    assert_eq!(harness.core.metrics.unstored_history.get(), 0);
     assert_eq!(ends_in(&harness.updates()), [first, second]);
 }
 
