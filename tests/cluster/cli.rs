@@ -131,6 +131,18 @@ fn a_kill_gives_the_whole_group_its_grace_and_is_not_retried() {
 }
 
 #[test]
+fn a_master_that_starts_makes_its_access_files_private_again() {
+    let scratch = Scratch::new();
+    drop(scratch.master(""));
+    let files = ["master/access.toml", "master/agent-access.toml"].map(|file| scratch.path(file));
+    for file in &files {
+        std::fs::set_permissions(file, PermissionsExt::from_mode(0o644)).unwrap();
+    }
+    let _master = scratch.master("");
+    until(|| files.each_ref().map(|file| file.metadata().unwrap().permissions().mode() & 0o777), [0o600; 2]);
+}
+
+#[test]
 fn tokens_give_their_own_rights_until_they_are_revoked() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let _job = scratch.sleepers("job", "");

@@ -1,6 +1,8 @@
 //! The two access files in the master's data directory.
 
 use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,7 +10,7 @@ use tender_core::LeaderRequest;
 use tender_net::Access;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
-use tender_sys::files;
+use tender_sys::files::{self, about};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -66,12 +68,16 @@ impl AccessFiles {
 
 fn write(path: &Path, access: &Access) -> std::io::Result<()> {
     let text = access.to_toml();
-    if is_current(path, &text) { Ok(()) } else { files::write_private(path, text.as_bytes()).map(drop) }
+    if is_current(path, &text) {
+        fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(about("cannot protect", path))
+    } else {
+        files::write_private(path, text.as_bytes()).map(drop)
+    }
 }
 
 /// Whether the file has this text already. It is then left alone, so that a master starts again on a full disk.
 pub(crate) fn is_current(path: &Path, text: &str) -> bool {
-    std::fs::read(path).is_ok_and(|content| content == text.as_bytes())
+    fs::read(path).is_ok_and(|content| content == text.as_bytes())
 }
 
 /// The token for an access file. Tokens are stored only as hashes, so one that is gone from its file, or was
