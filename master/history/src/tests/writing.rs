@@ -99,6 +99,28 @@ fn without_room_new_tasks_are_counted_once_and_not_listed() {
 }
 
 #[test]
+fn without_room_a_task_that_ends_late_among_many_unlisted_ones_is_counted() {
+    let history = unlimited();
+    let (early, late) = tasks(1, 0..3000, 0..10).into_iter().partition(|task| task.id.number % 2 == 0);
+    for (number, ends) in [(1, early), (2, late)] {
+        history.enqueue(number, batch([update(1, live("ana"), ends)]));
+        history.write_queue(false).unwrap();
+    }
+    assert_eq!(history.totals(), (3000, 30_000));
+}
+
+#[test]
+fn without_room_an_agents_word_still_takes_the_place_of_a_presumed_end() {
+    let history = unlimited();
+    for (number, end) in [(1, presumed(task(id(1, 0), 0..HOUR))), (2, task(id(1, 0), 0..10))] {
+        history.enqueue(number, batch([update(1, ended("ana", NOW), vec![end])]));
+        history.write_queue(false).unwrap();
+    }
+    let [framework] = history.ended_frameworks().try_into().unwrap();
+    assert_eq!((framework.finished, framework.failed, history.totals()), (1, 0, (1, 10)));
+}
+
+#[test]
 fn a_restart_loses_nothing_and_the_batches_that_are_replayed_are_passed_over() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("history");

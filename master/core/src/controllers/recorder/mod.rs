@@ -294,7 +294,9 @@ impl Recorder {
             self.confirmation_due.get_or_insert(now + CONFIRMATION_DELAY);
         }
         let is_known = |agent: &AgentId| view.registry.agents.contains_key(agent);
-        self.repeated.retain(|agent, _| is_known(agent));
+        if self.repeated.len() > view.registry.agents.len() {
+            self.repeated.retain(|agent, _| is_known(agent));
+        }
         if self.passed_over.extract_if(.., |agent, _| !is_known(agent)).count() > 0 {
             self.has_lost_some = true;
             self.cut_by(now);

@@ -54,6 +54,19 @@ impl Harness {
         messages.concat()
     }
 
+    /// Has the agent tell of more ends than can wait for the log, and says how many.
+    fn crowd_history(&mut self, agent: SessionId, scheduler: Scheduler) -> usize {
+        const COMMAND_BYTES: usize = 4000;
+        let command = vec!["x".repeat(COMMAND_BYTES)].try_into().ok();
+        let ends = limits::UNSTORED_HISTORY_BYTES / COMMAND_BYTES + 200;
+        for number in 0..ends as u64 {
+            let end = TaskRecord { command: Option::clone(&command), ..kept_end(scheduler.task(number)) };
+            self.core.handle(Event::FromAgent(agent, unrecorded(end)), self.now);
+        }
+        self.wait(SECOND);
+        ends
+    }
+
     fn history_fault(&mut self) -> Option<String> {
         let Reply::HistoryFault(fault) = self.read(Request::HistoryFault) else { panic!() };
         fault
@@ -298,21 +311,12 @@ fn a_history_that_keeps_only_totals_is_a_fault_for_as_long_as_that_lasts() {
 
 #[test]
 fn what_does_not_fit_behind_a_stalled_log_is_asked_for_again_or_else_said_to_be_lost() {
-    const COMMAND_BYTES: usize = 4000;
     for version in Version::all() {
         let mut harness = Harness::new();
         harness.version = version;
         let ((agent, _), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
         harness.store_is_slow = true;
-        let (command, ends) = (
-            vec!["x".repeat(COMMAND_BYTES)].try_into().ok(),
-            limits::UNSTORED_HISTORY_BYTES / COMMAND_BYTES + 200,
-        );
-        for number in 0..ends as u64 {
-            let end = TaskRecord { command: Option::clone(&command), ..kept_end(scheduler.task(number)) };
-            harness.core.handle(Event::FromAgent(agent, unrecorded(end)), harness.now);
-        }
-        harness.wait(SECOND);
+        let ends = harness.crowd_history(agent, scheduler);
         assert!(harness.history_fault().unwrap().contains("has stalled"));
 
         while !harness.uncommitted.is_empty() {
@@ -323,6 +327,34 @@ fn what_does_not_fit_behind_a_stalled_log_is_asked_for_again_or_else_said_to_be_
         assert_eq!((is_asked, is_lost), (version > Version::FIRST, version == Version::FIRST));
         assert!((ends - 1000..ends).contains(&harness.recorded().len()));
         assert_eq!(harness.history_fault(), None);
+    }
+}
+
+#[test]
+fn ends_that_were_passed_over_are_a_loss_once_their_agent_is_gone() {
+    let mut harness = Harness::new();
+    let ((agent, epoch), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    harness.disk_is_full = true;
+    harness.crowd_history(agent, scheduler);
+    harness.operate(Request::MarkGone(epoch.agent));
+
+    harness.disk_is_full = false;
+    harness.wait(RETRY_DELAY);
+    harness.wait(BATCH_DELAY);
+    assert!(harness.batches.iter().any(|batch| batch.follows_loss));
+}
+
+#[test]
+fn an_agent_that_repeats_as_many_ends_as_it_can_keep_may_have_dropped_others() {
+    for (ends, is_loss) in [(limits::UNRECORDED_TASKS - 1, false), (limits::UNRECORDED_TASKS, true)] {
+        let mut harness = Harness::new();
+        let ((agent, _), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+        for number in 0..ends as u64 {
+            let end = unrecorded(kept_end(scheduler.task(number)));
+            harness.core.handle(Event::FromAgent(agent, end), harness.now);
+        }
+        harness.wait(BATCH_DELAY);
+        assert_eq!(harness.batches.iter().any(|batch| batch.follows_loss), is_loss, "{ends} ends");
     }
 }
 
