@@ -35,6 +35,8 @@ const GOOD_RUN: Duration = Duration::from_secs(600);
 const RETRIES_OF_UNPROVEN: u32 = 2;
 /// How often another agent is looked for, for a driver on a draining one.
 const MOVE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often idle drivers are looked for while another user's is owed a place.
+const RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The controller of drivers.
 pub(crate) struct Drivers {
@@ -44,6 +46,8 @@ pub(crate) struct Drivers {
     queue: DriverQueue,
     /// When to look at each framework's driver again.
     alarms: BTreeSet<(Time, FrameworkId)>,
+    /// When to review the queue again, because a driver that is owed a place has not got one.
+    reclaim_due: Option<Time>,
     /// The last framework whose driver has left a draining agent.
     moved: Option<FrameworkId>,
     /// The statuses of drivers. They arise in the middle of other changes, and are heeded after those.
@@ -71,6 +75,7 @@ impl Drivers {
             stages: BTreeMap::new(),
             queue: DriverQueue::default(),
             alarms: BTreeSet::new(),
+            reclaim_due: None,
             moved: None,
             statuses: VecDeque::new(),
             actions: Vec::new(),
@@ -91,7 +96,7 @@ impl Drivers {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.alarms.first().map(|&(at, _)| at)
+        self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.reclaim_due).min()
     }
 
     pub(crate) fn review_queue_soon(&mut self) {
@@ -159,9 +164,13 @@ impl Drivers {
 
     /// Declares or drops the demand of the first driver in each lane. Says whether offers are to be made again.
     pub(crate) fn review_queue(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) -> bool {
+        if self.reclaim_due.take_if(|due| *due <= view.now).is_some() {
+            self.review_queue_soon();
+        }
         let Some(firsts) = self.queue.take_review(&view.allocator.largest_total()) else { return false };
         if firsts.iter().any(|&id| self.is_owed_a_place(view, id)) {
             self.reclaim_places(view);
+            self.reclaim_due = Some(view.now + RECLAIM_INTERVAL);
         }
         for id in firsts {
             match (self.stages[&id], self.blocking_limit(view, id)) {

@@ -196,6 +196,30 @@ fn users_share_the_drivers_part_and_an_idle_driver_beyond_its_share_gives_way() 
 }
 
 #[test]
+fn a_driver_beyond_its_share_gives_way_once_its_last_task_has_ended() {
+    let mut harness = Harness::new();
+    let (agent, _) = harness.agent("a", vec![]);
+    for _ in 0..2 {
+        harness.submit("cpus:0.2");
+    }
+    let tasks = Vec::from_iter(harness.started().into_iter().flat_map(|(_, token)| {
+        let scheduler = harness.scheduler(&token);
+        harness.launch::<1>(scheduler)
+    }));
+    let operator = harness.connect("operator", PeerKind::Client);
+    let [_, owed] = [("bo", "cpus:0.3"), ("cy", "cpus:0.2")].map(|(user, size)| {
+        let info = FrameworkInfo { user: Some(of(user)), ..framework_info() };
+        harness.submission(operator, info, driver(size)).unwrap().0
+    });
+    harness.wait(Duration::from_secs(5));
+    assert_eq!(harness.state(owed), FrameworkState::Queued);
+
+    harness.tell(agent, status(tasks[0], TaskState::Finished, 1));
+    harness.wait(Duration::from_secs(1));
+    assert_eq!(harness.state(owed), FrameworkState::Starting);
+}
+
+#[test]
 fn only_a_lone_driver_may_be_of_any_size_and_it_keeps_no_other_user_out() {
     for (drivers, started) in [(["cpus:3", "cpus:0.1"], 2), (["mem:1", "cpus:3"], 1)] {
         let mut harness = Harness::new();
