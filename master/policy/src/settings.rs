@@ -1,6 +1,7 @@
 //! A policy with its defaults, its inheritance and operators' changes applied.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,6 +131,16 @@ impl Policy {
         keys.filter_map(|key| self.table(key)).find_map(get)
     }
 
+    /// A pool's maximum. One that is made on demand does not take again the default that holds its parent, or a user
+    /// who named a pool would get half of a half.
+    fn maximum(&self, pool: &PoolPath) -> Option<&Text<Size>> {
+        let of = |pool: &PoolPath| self.own(pool, |table| table.max.as_ref());
+        let own = of(pool)?;
+        let is_parents = pool.parent().as_ref().and_then(of).is_some_and(|parents| ptr::eq(parents, own));
+        let is_on_demand = self.has_own_pools && !self.declared.contains(pool);
+        (!(is_on_demand && is_parents)).then_some(own)
+    }
+
     /// The nearest value on the way up from a pool. Unlike in [`Policy::own`], the pools above it count too.
     pub(super) fn inherited<'a, T>(
         &'a self,
@@ -212,7 +223,7 @@ impl Rules for Policy {
             weight: self.own(pool, |table| table.weight).map_or(default.weight, |weight| weight.0),
             priority: self.own(pool, |table| table.priority).unwrap_or(default.priority),
             min: self.own(pool, |table| table.min.as_ref()).map(bound),
-            max: self.own(pool, |table| table.max.as_ref()).map(bound),
+            max: self.maximum(pool).map(bound),
             max_running: self.own(pool, |table| table.max_running),
             user_limit: percent.or(factor).map(|_| user_limit),
             preempt_after: self.inherited(pool, |table| table.preempt_after.as_ref()).and_then(duration),

@@ -1,3 +1,5 @@
+use tender_allocator::policy::Rules;
+
 use super::*;
 
 /// Where a user's request goes, where `ana` of `data` and `bob` of `web` have tokens. Each of `reserved` is a pool,
@@ -106,4 +108,12 @@ fn a_policy_with_its_own_rules_or_from_hadoop_grants_the_name() {
         assert!(!read(policy).policy.to_string().contains("beneath their own"));
     }
     assert!(read("").policy.to_string().contains("beneath their own"));
+}
+
+#[test]
+fn a_default_maximum_holds_a_user_once_however_deep_the_pools_that_they_name() {
+    let policy = read("[pools]\n'*'.max = '50%'\n'prod/*'.max = '50%'\n'dev/web' = {}").policy;
+    let has_maximum = |pool: &str| policy.pool(Some(&pool.parse().unwrap())).max.is_some();
+    assert_eq!(["ana", "ana/try", "ana/try/again"].map(has_maximum), [true, false, false]);
+    assert_eq!(["prod", "prod/ana", "prod/ana/try", "dev/web"].map(has_maximum), [true, true, false, true]);
 }
