@@ -13,9 +13,10 @@ Process = subprocess.Popen[str]
 class Cluster(contextlib.ExitStack):
     """Masters, and whatever is started beside them."""
 
-    def __init__(self, directory: Path, port: int = 5050) -> None:
+    def __init__(self, directory: Path, port: int = 5050, build: Path = common.BIN) -> None:
+        """`build` is the directory that has the master and the agent."""
         super().__init__()
-        self.directory, self.port = directory, port
+        self.directory, self.port, self.build = directory, port, build
         self.access = directory / "m0/access.toml"
         self.agent_access = directory / "m0/agent-access.toml"
         self.masters: dict[int, Process] = {}
@@ -31,13 +32,13 @@ class Cluster(contextlib.ExitStack):
 
     def start_master(self, number: int = 0) -> Process:
         join = ["--join", self.access] if number else []
-        self.masters[number] = self.start(common.BIN / "tender-master", "--dir", f"m{number}", "--listen",
+        self.masters[number] = self.start(self.build / "tender-master", "--dir", f"m{number}", "--listen",
                                           f"127.0.0.1:{self.port + number}", *join)
         common.wait_until((self.directory / f"m{number}/access.toml").exists, "a master", interval=0.002)
         return self.masters[number]
 
     def start_agent(self, *options: str) -> Process:
-        return self.start(common.BIN / "tender-agent", "--dir", "agent", "--access", self.agent_access,
+        return self.start(self.build / "tender-agent", "--dir", "agent", "--access", self.agent_access,
                           "--resources", f"cpus:{common.SLOTS}", *options)
 
     def start_client(self) -> common.Run:
