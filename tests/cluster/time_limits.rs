@@ -29,6 +29,12 @@ fn a_job_that_asks_for_more_time_than_its_pool_allows_fails_with_one_line() {
     let mut logs = scratch.start(&format!("tender logs {id}"));
     assert_eq!((logs.exit_code(), logs.stderr().matches(CAUSE).count()), (0, 1));
     scratch.ok("tender run --pool p --max-time 1h -- true");
+
+    let _in_the_way = scratch.sleepers("long", "--count 4");
+    until(|| scratch.alive("long"), 4);
+    for flags in ["", "--gang --count 4"] {
+        scratch.fails(&format!("tender run --pool p --max-time 2h {flags} -- true"), CAUSE);
+    }
 }
 
 #[test]

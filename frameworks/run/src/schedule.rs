@@ -336,6 +336,11 @@ impl JobScheduler {
         if let Some(Waiting::VolumeMissing(volume)) = waiting {
             self.check_volume(volume).await?;
         }
+        if let Some(too_long @ Waiting::BeyondMaxTime { .. }) = &waiting
+            && self.job.running() == 0
+        {
+            bail!("it cannot run: {too_long}");
+        }
         if waiting.is_some() && !self.is_gang_due && self.gang_excludes.take().is_some() {
             self.scheduler.withdraw(self.demand);
             return if self.job.is_stopping() { Ok(()) } else { self.declare_gang() };

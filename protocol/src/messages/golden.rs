@@ -212,6 +212,7 @@ impl Samples {
             Waiting::AgentFault { agent: of("n"), why: text() },
             Waiting::AtUserMaximum { user: of("u"), pool: of("p"), kind: Kind::Mem, held: of("1"), needed: of("3"), maximum: of("2") },
             Waiting::AtMostWorkers { workers: 2, otherwise: Box::new(Waiting::Busy { shape: resources(), standing: contended }) },
+            Waiting::BeyondMaxTime { asked: WHILE, most: WHILE },
         ]);
         // Only fields that the first version leaves out have these types.
         if self.version > Version::FIRST {

@@ -169,7 +169,7 @@ pub enum Waiting {
     /// second.
     ForItsTurn,
     /// Only agents that are too old for a task could hold it.
-    #[since(2, instead = Waiting::for_a_release())]
+    #[since(2, instead = Waiting::as_constraint("release=newer"))]
     AgentsTooOld {
         /// One of the agents that are too old.
         agent: Name,
@@ -177,7 +177,7 @@ pub enum Waiting {
         needed: Version,
     },
     /// The agents with free resources are too old for a task, and those that are new enough are busy.
-    #[since(2, instead = Waiting::for_a_release())]
+    #[since(2, instead = Waiting::as_constraint("release=newer"))]
     NewerAgentsBusy {
         /// An old agent with enough free resources.
         agent: Name,
@@ -217,12 +217,20 @@ pub enum Waiting {
         #[serde(deserialize_with = "read_inner")]
         otherwise: Box<Waiting>,
     },
+    /// A task asks for more time than its pool allows, and would be refused at its launch.
+    #[since(2, instead = Waiting::as_constraint("max_time=longer"))]
+    BeyondMaxTime {
+        /// The task's time limit.
+        asked: Duration,
+        /// The pool's `max_time`.
+        most: Duration,
+    },
 }
 
 impl Waiting {
-    /// The nearest that release 0.1.0 can say: "no agent meets the constraint release=newer".
-    fn for_a_release() -> Self {
-        Self::Constraints(vec!["release=newer".parse().expect("that is a constraint")])
+    /// The nearest that release 0.1.0 can say, as in "no agent meets the constraint release=newer".
+    fn as_constraint(text: &str) -> Self {
+        Self::Constraints(vec![text.parse().expect("that is a constraint")])
     }
 
     /// The nearest that release 0.1.0 can say of a user's maximum.

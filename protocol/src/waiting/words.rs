@@ -139,6 +139,11 @@ impl Waiting {
             Self::AtUserMaximum { user, kind, held, needed, maximum, .. } => {
                 at_maximum(&format!("the user {user}"), kind, [*held, *needed, *maximum])
             }
+            Self::BeyondMaxTime { asked, most } => {
+                let [asked, most] = [*asked, *most].map(humantime::format_duration);
+                because(format!("its time limit is {asked}, and the max_time of its pool is {most}"))
+                    .remedy("ask for less time, or use another pool")
+            }
             Self::AtUserLimit { pool, kind, held, limit } => {
                 let [held, limit] = compared(kind, [*held, *limit]);
                 because(format!("its user is at the limit for one user in the pool {pool}"))

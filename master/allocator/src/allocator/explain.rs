@@ -30,6 +30,9 @@ impl Query<'_> {
         if let Some(until) = framework.backed_off {
             return Some(Waiting::BackedOff(until.since(now)));
         }
+        if let Some(too_long) = self.excess_of_time(id, demand) {
+            return Some(too_long);
+        }
         let queued = if framework.is_admitted { None } else { self.job_limit_in_the_way(id) };
         let obstacle = queued.or_else(|| match demand {
             Some(demand) => self.misfit(id, demand).or_else(|| self.obstacle(id, demand, now)),
@@ -51,6 +54,12 @@ impl Query<'_> {
             && left.take(held).is_some()
             && !left.quantities().contains(task.quantities())
             && !others.any(|(_, other)| could_hold(other, requirements, user))
+    }
+
+    /// The pool's `max_time`, if the demand asks for more. Nothing else that it waits for then matters.
+    fn excess_of_time(&self, id: FrameworkId, demand: Option<DemandId>) -> Option<Waiting> {
+        let (asked, most) = (self.frameworks[&id].demands[&demand].max_time?, self.max_time_in_pool(id)?);
+        (asked > most).then_some(Waiting::BeyondMaxTime { asked, most })
     }
 
     /// Why no agent could hold one of the unit's tasks even if it were idle.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_protocol::{TaskId, TaskSpec, Work};
+use tender_protocol::{TaskId, TaskSpec, Waiting, Work};
 
 use super::Core;
 
@@ -27,9 +27,8 @@ impl Core {
         };
         let own = &mut process.supervision.max_time;
         let of_pool = self.allocator.query().max_time_in_pool(task.id.framework);
-        if let Some((own, most)) = own.zip(of_pool).filter(|(own, most)| own > most) {
-            let [own, most] = [own, most].map(humantime::format_duration);
-            return Err(format!("its time limit is {own}, and the max_time of its pool is {most}"));
+        if let Some((asked, most)) = own.zip(of_pool).filter(|(asked, most)| asked > most) {
+            return Err(Waiting::BeyondMaxTime { asked, most }.explain().cause);
         }
         *own = [*own, of_pool, lent_for].into_iter().flatten().min();
         if lent_for.is_some() {
