@@ -1,7 +1,7 @@
 //! The two access files in the master's data directory.
 
 use std::convert::Infallible;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use tender_core::LeaderRequest;
 use tender_net::Access;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
-use tender_sys::files::{self, about};
+use tender_sys::files;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -68,8 +68,9 @@ impl AccessFiles {
 
 fn write(path: &Path, access: &Access) -> std::io::Result<()> {
     let text = access.to_toml();
-    if is_current(path, &text) {
-        fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(about("cannot protect", path))
+    let is_private = fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o077 == 0);
+    if is_private && is_current(path, &text) {
+        Ok(())
     } else {
         files::write_private(path, text.as_bytes()).map(drop)
     }
