@@ -47,6 +47,13 @@ pub(super) enum Piece {
 }
 
 impl Template {
+    /// How many levels the template spells out.
+    pub(super) fn depth(&self) -> usize {
+        let slashes =
+            |piece: &Piece| if let Piece::Literal(text) = piece { text.matches('/').count() } else { 0 };
+        1 + self.0.iter().map(slashes).sum::<usize>()
+    }
+
     /// The paths that the template stands for: none if a variable has no value, and with `${secondary_group}` one
     /// for each such group.
     fn fill(&self, applicant: &Applicant<'_>) -> Vec<String> {

@@ -97,6 +97,16 @@ impl Policy {
         is_named_after(anchor, user) || self.table(PoolKey::below(Some(anchor.clone()))).is_some()
     }
 
+    /// Whether a user can have got this pool only by naming it beneath their own.
+    pub(super) fn is_beneath_an_own_pool(&self, pool: &PoolPath) -> bool {
+        let default_depth = self.file.default_pool.as_ref().map_or(1, |template| template.0.depth());
+        let is_shared = self.table(PoolKey::below(pool.parent())).is_some();
+        self.has_own_pools
+            && !self.declared.contains(pool)
+            && !is_shared
+            && pool.lineage().count() > default_depth
+    }
+
     /// Whether the pool's name means the same for every user.
     fn is_public(&self, pool: &PoolPath, claims: &Claims<'_>) -> bool {
         // Without pools on demand, a table such as `users/*` is what lets users into `users`.

@@ -131,14 +131,13 @@ impl Policy {
         keys.filter_map(|key| self.table(key)).find_map(get)
     }
 
-    /// A pool's maximum. One that is made on demand does not take again the default that holds its parent, or a user
-    /// who named a pool would get half of a half.
+    /// A pool's maximum. One beneath a user's own does not take again the default that holds its parent, or naming a
+    /// pool would leave the user half of a half.
     fn maximum(&self, pool: &PoolPath) -> Option<&Text<Size>> {
         let of = |pool: &PoolPath| self.own(pool, |table| table.max.as_ref());
         let own = of(pool)?;
         let is_parents = pool.parent().as_ref().and_then(of).is_some_and(|parents| ptr::eq(parents, own));
-        let is_on_demand = self.has_own_pools && !self.declared.contains(pool);
-        (!(is_on_demand && is_parents)).then_some(own)
+        (!(is_parents && self.is_beneath_an_own_pool(pool))).then_some(own)
     }
 
     /// The nearest value on the way up from a pool. Unlike in [`Policy::own`], the pools above it count too.

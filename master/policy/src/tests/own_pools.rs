@@ -117,3 +117,12 @@ fn a_default_maximum_holds_a_user_once_however_deep_the_pools_that_they_name() {
     assert_eq!(["ana", "ana/try", "ana/try/again"].map(has_maximum), [true, false, false]);
     assert_eq!(["prod", "prod/ana", "prod/ana/try", "dev/web"].map(has_maximum), [true, true, false, true]);
 }
+
+#[test]
+fn a_default_maximum_still_holds_each_user_within_a_shared_pool() {
+    for shared in ["default_pool = '${group}/${user}'", "pools.'data/*' = {}"] {
+        let policy = read(&format!("{shared}\npools.'*'.max = '50%'")).policy;
+        let has_maximum = |pool: &str| policy.pool(Some(&pool.parse().unwrap())).max.is_some();
+        assert_eq!(["data", "data/ana", "data/ana/try"].map(has_maximum), [true, true, false], "{shared}");
+    }
+}
