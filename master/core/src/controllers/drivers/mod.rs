@@ -168,8 +168,9 @@ impl Drivers {
             self.review_queue_soon();
         }
         let Some(firsts) = self.queue.take_review(&view.allocator.largest_total()) else { return false };
-        if firsts.iter().any(|&id| self.is_owed_a_place(view, id)) {
-            self.reclaim_places(view);
+        let owed_under = BTreeSet::from_iter(firsts.iter().flat_map(|&id| self.owed_under(view, id)));
+        if !owed_under.is_empty() {
+            self.reclaim_places(view, &owed_under);
             self.reclaim_due = Some(view.now + RECLAIM_INTERVAL);
         }
         for id in firsts {

@@ -3,7 +3,7 @@
 //! While there is room anybody's driver gets a place. Once there is none, a user below an even share is let in
 //! anyway. When that too has reached its bound, the idle drivers of users above theirs give their places up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{Amount, FrameworkId, Kind, PoolPath, Quantities, User, Waiting};
 
@@ -14,6 +14,9 @@ const MOST_OVERSHOOT: u64 = 2;
 
 /// A pool with those below it, or the cluster.
 type Scope = Option<PoolPath>;
+
+/// Names the limit on one resource in one scope.
+pub(super) type Limit = (Scope, Kind);
 
 struct Place {
     pool: PoolPath,
@@ -66,6 +69,10 @@ impl Part {
         needed == Amount::ZERO || self.is_alone || fits
     }
 
+    fn owes(&self, needed: Amount) -> bool {
+        self.is_within_share(needed) && needed.milli() <= MOST_OVERSHOOT * self.limit.milli()
+    }
+
     fn is_overdrawn_by(&self, held: Amount) -> bool {
         self.held + held > self.limit
             && self.held_by_user > Amount::ZERO
@@ -116,20 +123,27 @@ impl Places {
         Some(Waiting::DriverLimit { pool: part.pool, kind: part.kind, held: part.held, limit: part.limit })
     }
 
-    /// Whether a place of this size would keep the framework's user within an even share, and yet there is no room.
-    pub(super) fn is_owed(&self, view: &View<'_>, id: FrameworkId, needed: &Quantities) -> bool {
+    /// The limits under which the framework's driver is owed room: a place of this size would keep its user within an
+    /// even share, and would fit if others gave way.
+    pub(super) fn owed_under(&self, view: &View<'_>, id: FrameworkId, needed: &Quantities) -> Vec<Limit> {
         let mut full = self.parts(view, id);
         full.retain(|part| !part.admits(needed.get(&part.kind)));
-        !full.is_empty() && full.iter().all(|part| part.is_within_share(needed.get(&part.kind)))
+        if !full.iter().all(|part| part.owes(needed.get(&part.kind))) {
+            return Vec::new();
+        }
+        full.into_iter().map(|part| (part.pool, part.kind)).collect()
     }
 
-    /// Whether drivers hold more than they may, and this one is beyond its user's even share of that.
-    pub(super) fn is_in_excess(&self, view: &View<'_>, id: FrameworkId) -> bool {
+    /// Whether drivers hold more than one of these limits allows, and this one is beyond its user's even share of that.
+    pub(super) fn is_in_excess(&self, view: &View<'_>, id: FrameworkId, limits: &BTreeSet<Limit>) -> bool {
         let Some(amounts) = self.of(id) else { return false };
         let is_overdrawn = |part: &Part| {
             amounts.get(&part.kind) > Amount::ZERO && part.is_overdrawn_by(amounts.get(&part.kind))
         };
-        self.parts(view, id).iter().any(is_overdrawn)
+        self.parts(view, id)
+            .into_iter()
+            .filter(is_overdrawn)
+            .any(|part| limits.contains(&(part.pool, part.kind)))
     }
 
     /// Each limit that applies to the framework's driver: those of its pools' maximums, the cluster and its user's.

@@ -9,7 +9,7 @@ use tender_protocol::{
     Constraint, FrameworkId, PoolPath, Priority, Quantities, Reason, Refusal, Resources, User, Waiting,
 };
 
-use super::places::Places;
+use super::places::{Limit, Places};
 use super::{Drivers, Stage, driver_of};
 use crate::cluster::View;
 use crate::state::Detached;
@@ -70,14 +70,15 @@ impl Drivers {
         }
     }
 
-    /// Sends drivers back to the queue that hold more than their users' shares and have no tasks, the newest first.
-    pub(super) fn reclaim_places(&mut self, view: &View<'_>) {
+    /// Sends drivers back to the queue that have no tasks and are beyond their users' shares of these limits, the
+    /// newest first.
+    pub(super) fn reclaim_places(&mut self, view: &View<'_>, limits: &BTreeSet<Limit>) {
         for id in Vec::from_iter(self.queue.places.holders()) {
             let is_idle = self.stages.get(&id) == Some(&Stage::Running) && view.tasks.counts_of(id).live == 0;
             let run = view.registry.detached(id).and_then(Detached::running);
             // Until its agents have reported, a new leader does not know which frameworks have tasks.
             if let Some(run) = run.filter(|_| is_idle && !view.agents.is_recovering())
-                && self.queue.places.is_in_excess(view, id)
+                && self.queue.places.is_in_excess(view, id, limits)
             {
                 self.set_place(view, id, false);
                 self.end_run(
@@ -96,10 +97,10 @@ impl Drivers {
         self.queue.places.limit_on(view, id, resources.quantities())
     }
 
-    /// Whether a queued driver is kept out by other users' having more than their shares.
-    pub(super) fn is_owed_a_place(&self, view: &View<'_>, id: FrameworkId) -> bool {
-        let lane = self.queue.queued.get(&id);
-        lane.is_some_and(|(.., resources, _)| self.queue.places.is_owed(view, id, resources.quantities()))
+    /// The limits under which a queued driver is kept out by other users' having more than their shares.
+    pub(super) fn owed_under(&self, view: &View<'_>, id: FrameworkId) -> Vec<Limit> {
+        let Some((.., resources, _)) = self.queue.queued.get(&id) else { return Vec::new() };
+        self.queue.places.owed_under(view, id, resources.quantities())
     }
 
     /// Checks that a driver which replaces another fits in its place.

@@ -220,6 +220,20 @@ fn a_driver_beyond_its_share_gives_way_once_its_last_task_has_ended() {
 }
 
 #[test]
+fn no_driver_gives_way_to_one_that_is_too_large_to_fit_beside_any_other() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    let of_ana = [(); 2].map(|()| harness.submit("cpus:0.2"));
+    let operator = harness.connect("operator", PeerKind::Client);
+    for (user, size) in [("bo", "cpus:0.3"), ("cy", "cpus:1")] {
+        let info = FrameworkInfo { user: Some(of(user)), ..framework_info() };
+        harness.submission(operator, info, driver(size)).unwrap();
+    }
+    harness.wait(Duration::from_secs(5));
+    assert_eq!(of_ana.map(|id| harness.state(id)), [FrameworkState::Starting; 2]);
+}
+
+#[test]
 fn only_a_lone_driver_may_be_of_any_size_and_it_keeps_no_other_user_out() {
     for (drivers, started) in [(["cpus:3", "cpus:0.1"], 2), (["mem:1", "cpus:3"], 1)] {
         let mut harness = Harness::new();
