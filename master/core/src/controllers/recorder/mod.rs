@@ -134,6 +134,7 @@ impl Recorder {
         if self.is_on(view.registry) {
             let pending = self.pending.entry(id).or_insert_with(|| Pending::new(view.registry));
             pending.ended = view.registry.framework_record(id);
+            self.pending_bytes += codec::encoded_len(&pending.ended);
             self.cut_by(view.now + BATCH_DELAY);
         }
     }

@@ -156,6 +156,7 @@ fn a_frameworks_tasks_are_stored_no_later_than_its_end() {
     harness.store_is_slow = false;
     harness.commit();
     assert_eq!(ends_in(&harness.updates()), [task]);
+    assert!(harness.core.metrics.unstored_history.get() > 0, "the framework's end has yet to be recorded");
 
     harness.wait(BATCH_DELAY);
     let [framework] = harness.recorded_frameworks().try_into().unwrap();
