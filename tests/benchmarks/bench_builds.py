@@ -42,5 +42,5 @@ if __name__ == "__main__":
         ratios = [ratio(ours, theirs, args.tasks) for _ in range(args.rounds)]
     clusters.report("tender-builds", {
         "ratio": common.spread(ratios, 3),
-        "standard_error": round(statistics.stdev(ratios) / len(ratios) ** 0.5, 3),
+        "standard_error_of_mean": round(statistics.stdev(ratios) / len(ratios) ** 0.5, 3),
     })
