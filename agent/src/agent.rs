@@ -26,6 +26,7 @@ use crate::host::gpus::Gpus;
 use crate::host::identity::Identity;
 use crate::host::janitor::Janitor;
 use crate::host::layout::Layout;
+use crate::host::tmp_dirs::TmpDirs;
 use crate::host::{Host, container, detect};
 use crate::input::Input;
 use crate::journal::Journal;
@@ -88,7 +89,8 @@ impl Agent {
             warn_if_closed(&layout.sandboxes());
         }
 
-        let janitor = || Janitor::for_agent(layout.root(), &cgroups.path_starts());
+        let tmp_dirs = TmpDirs::new(&options.tmp_dir, &identity.key).context("cannot use --tmp-dir")?;
+        let janitor = || Janitor::for_agent(layout.root(), &tmp_dirs.path_start(), &cgroups.path_starts());
         let janitor =
             (mode == KeeperMode::Embedded).then(janitor).transpose().context("cannot start /bin/sh")?;
         let inbox = Inbox::default();
@@ -97,7 +99,7 @@ impl Agent {
         let mesos = mesos::Gateway::open(&layout, &info, &identity.key, &state)?;
         let access = access.with_memo(layout.masters());
         let cache = Arc::new(Cache::open(layout.cache())?);
-        let host = Arc::new(Host { options, layout, cgroups, gpus, has_gpus });
+        let host = Arc::new(Host { options, layout, tmp_dirs, cgroups, gpus, has_gpus });
         let remote = Arc::new(Remote::open(&host)?);
         let environment = Arc::new(Environment { host: host.clone(), key: identity.key.clone(), mesos });
         let disk =

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tender_net::Access;
 use tender_protocol::compat::ExecutorApi;
-use tender_protocol::limits;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
+use tender_protocol::{Stdin, limits};
 
 use crate::core::{Launch, TaskLimits};
 use crate::host::cgroups::Limits;
@@ -27,6 +27,14 @@ pub(crate) struct Environment {
     pub(crate) mesos: mesos::Gateway,
 }
 
+/// The variables that the agent's, the image's and the task's own all override.
+pub(crate) fn defaults(launch: &Launch) -> Vec<(String, String)> {
+    // Numerical libraries would otherwise start a thread for each core of the machine. An executor's size changes.
+    let threads = (launch.limits.cpus.milli() / 1000).max(1);
+    let threads = (!launch.is_executor).then(|| ("OMP_NUM_THREADS".into(), threads.to_string()));
+    [("PATH".into(), DEFAULT_PATH.into())].into_iter().chain(threads).collect()
+}
+
 impl Environment {
     /// The task's own variables, and then those that Tender sets. The last of a name wins.
     pub(crate) fn of_task(&self, launch: &Launch) -> Vec<(String, String)> {
@@ -35,6 +43,10 @@ impl Environment {
             None => (self.host.layout.sandbox(launch.task), self.host.layout.executors()),
         };
         let mut env = launch.process.env.clone();
+        if !launch.is_executor {
+            env.push(("TENDER_CPUS".into(), launch.limits.cpus.to_string()));
+            env.push(("TENDER_MEM".into(), launch.limits.mem.to_string()));
+        }
         let ports = launch.ports.iter().take(limits::PORT_VARIABLES).enumerate();
         env.extend(ports.map(|(index, port)| (format!("PORT{index}"), port.to_string())));
         if self.host.has_gpus {
@@ -56,10 +68,12 @@ impl Environment {
 
     /// The keeper's instructions for starting a task's process.
     pub(crate) fn spawn_for(&self, launch: Launch, container: Option<Container>) -> Spawn {
-        let mut env = vec![("PATH".to_owned(), DEFAULT_PATH.to_owned())];
+        let mut env = defaults(&launch);
         env.extend(self.host.options.env.iter().cloned());
         env.extend(self.of_task(&launch));
         let limits = self.limits(&launch.limits);
+        // A container has a `/tmp` of its own.
+        let needs_tmp_dir = container.is_none() && !env.iter().any(|(name, _)| name == "TMPDIR");
         Spawn {
             is_prepared: launch.needs_preparing(),
             task: launch.task,
@@ -81,6 +95,11 @@ impl Environment {
             container,
             dir: launch.process.dir,
             keeps_stdout: launch.process.keeps_stdout,
+            stdin: match launch.process.stdin {
+                Stdin::Null if launch.process.prefers_pipe => Stdin::Pipe,
+                stdin => stdin,
+            },
+            tmp_dir: needs_tmp_dir.then(|| self.host.tmp_dirs.of(launch.task)),
         }
     }
 

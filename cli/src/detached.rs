@@ -44,6 +44,9 @@ pub(crate) fn failure(detail: &FrameworkDetail) -> Option<(String, u8)> {
             let crash = plain(&crash.to_string());
             (format!("the driver of {name} ({id}) failed too often, the last time with: {crash}"), status)
         }
+        (Some(Ending::Cancelled(cause)), _) => {
+            (format!("{name} ({id}) was cancelled, since {cause} did not succeed"), 1)
+        }
         _ => (format!("{name} ({id}) was killed"), 1),
     })
 }

@@ -14,6 +14,8 @@ mod pools;
 mod print;
 mod reservations;
 mod sandbox;
+mod schedules;
+mod secrets;
 mod services;
 mod simulate;
 mod submit;
@@ -65,6 +67,8 @@ enum Command {
     Autoscale(autoscale::Options),
     /// Try a policy in virtual time, on a scenario or on the cluster's own past
     Simulate(simulate::Options),
+    /// Run a program in a running task, with its user, environment and limits
+    Exec(sandbox::exec::Options),
     /// Wait for a detached framework to end, and exit with its status
     Wait {
         /// The framework's name or id
@@ -91,6 +95,8 @@ enum OperatorCommand {
     Usage(usage::Options),
     /// List the services, and how each is doing
     Services(Format),
+    /// List the schedules, with their next and last runs
+    Schedules(Format),
     /// List where a service's healthy replicas are, or any framework's healthy tasks
     Addresses {
         /// The service's name or id
@@ -128,17 +134,13 @@ enum OperatorCommand {
         #[arg(value_name = "FRAMEWORK-OR-TASK")]
         target: Name,
     },
-    /// Print a file from the sandbox of a task, or of a detached framework's driver
-    Get {
-        /// A task's id, or a framework's name or id
-        #[arg(value_name = "FRAMEWORK-OR-TASK")]
-        target: Name,
-        /// Relative to the sandbox
-        path: tender_sdk::client::SandboxPath,
-    },
-    /// Kill a task, or end a framework with all its tasks
+    /// List the files in a task's sandbox
+    Ls(sandbox::files::List),
+    /// Print a file from the sandbox of a task or of a detached framework's driver, or copy files from a task or a job
+    Get(sandbox::files::Get),
+    /// Kill a task, or end a framework or a schedule with all its tasks
     Kill {
-        /// A task's id, or a framework's name or id
+        /// A task's id, or the name or id of a framework or a schedule
         #[arg(value_name = "FRAMEWORK-OR-TASK")]
         target: Name,
     },
@@ -154,6 +156,8 @@ enum OperatorCommand {
     },
     #[command(flatten)]
     Reservations(reservations::Command),
+    /// Keep values such as keys and passwords for your tasks
+    Secret(secrets::Options),
     /// Give and take away access to the cluster
     #[command(subcommand)]
     Token(tokens::Command),
@@ -182,6 +186,12 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Wait { framework } => {
             return with_client(access(access_file)?, async |client| detached::wait(client, framework).await)
                 .await;
+        }
+        Command::Exec(options) => {
+            return with_client(access(access_file)?, async |client| {
+                sandbox::exec::run(client, options).await
+            })
+            .await;
         }
         Command::Dev(options) => return dev::run(*options).await,
         Command::Completions { shell } => program::print_completions(shell, Arguments::command())?,
@@ -224,11 +234,11 @@ async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Change(change) => policy::change(client, change).await,
         OperatorCommand::Inspect { target, format } => listings::inspect(client, target, format).await,
         OperatorCommand::Logs { follow, target } => sandbox::logs(client, target, follow).await,
-        OperatorCommand::Get { target, path } => sandbox::get(client, target, path).await,
-        OperatorCommand::Kill { target } => Ok(match target.as_str().parse() {
-            Ok(task) => client.kill_task(task).await,
-            Err(_) => client.kill_framework(client.find_framework(target).await?).await,
-        }?),
+        OperatorCommand::Ls(options) => sandbox::files::list(client, options).await,
+        OperatorCommand::Get(options) => sandbox::files::get(client, options).await,
+        OperatorCommand::Kill { target } => kill(client, target).await,
+        OperatorCommand::Schedules(format) => schedules::list(client, format).await,
+        OperatorCommand::Secret(options) => secrets::run(client, options).await,
         OperatorCommand::Drain(options) => maintenance::drain(client, options).await,
         OperatorCommand::Gone { agent, forget_volumes } => {
             maintenance::mark_gone(client, agent, forget_volumes).await
@@ -236,4 +246,14 @@ async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Reservations(command) => reservations::run(client, command).await,
         OperatorCommand::Token(command) => tokens::run(client, command).await,
     }
+}
+
+async fn kill(client: &Client, target: Name) -> Result<()> {
+    if let Ok(task) = target.as_str().parse() {
+        return Ok(client.kill_task(task).await?);
+    }
+    Ok(match client.find_schedule(target.clone()).await? {
+        Some(schedule) => client.kill_schedule(schedule.id).await,
+        None => client.kill_framework(client.find_framework(target).await?).await,
+    }?)
 }

@@ -45,7 +45,14 @@ fn print_notes(policy: &PolicyView, mut out: impl Write) -> Result<()> {
 }
 
 pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
-    let id = client.find_framework(name).await?;
+    let id = match client.find_schedule(name.clone()).await? {
+        None => client.find_framework(name).await?,
+        Some(schedule) => {
+            writeln!(io::stdout(), "The schedule {}.", plain(&crate::schedules::outlook(&schedule)))?;
+            let Some(run) = schedule.last_run.filter(|run| run.ending.is_none()) else { return Ok(()) };
+            run.id
+        }
+    };
     let framework = client.inspect_framework(id).await?.framework;
     let json::Why { cause, remedy, figures, .. } = explain(client, &framework).await?;
     let FrameworkView { name, pool, running, pending, .. } = framework;

@@ -9,9 +9,10 @@ use clap::Args;
 use tender_framework_base::detach::Detach;
 use tender_framework_base::say;
 use tender_local::LocalCluster;
+use tender_run::{Handed, Mode};
 use tender_sdk::{Driver, Submitted, stop_signal};
 
-use crate::{access, services, with_client};
+use crate::{access, schedules, services, with_client};
 
 /// The flags of `tender service`.
 #[derive(Args)]
@@ -32,24 +33,32 @@ pub(crate) struct Service {
 }
 
 /// Hands a job to the cluster, or runs it from this process.
-pub(crate) async fn job(mut options: tender_run::Options, access_file: Option<&Path>) -> Result<ExitCode> {
+pub(crate) async fn job(options: tender_run::Options, access_file: Option<&Path>) -> Result<ExitCode> {
     ensure!(
         !options.local || access_file.is_none(),
         "--local starts a cluster of its own; leave out --access"
     );
-    options.read_registry_login()?;
-    if options.detach.detach {
-        let receipt = tender_run::submit(&options, Driver::this_program(), &access(access_file)?).await?;
-        writeln!(io::stdout(), "{}", receipt.id)?;
-        return Ok(ExitCode::SUCCESS);
-    }
+    let is_local = options.local;
+    let (setup, attached) = match options.read()? {
+        (setup, Mode::Attached(attached)) => (setup, *attached),
+        (setup, Mode::Detached(detach)) => {
+            match tender_run::submit(setup, &detach, Driver::this_program(), &access(access_file)?).await? {
+                Handed::Job(id) => writeln!(io::stdout(), "{id}")?,
+                Handed::Schedule(schedule) => {
+                    writeln!(io::stdout(), "{}", schedule.id)?;
+                    say(schedules::outlook(&schedule));
+                }
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
     let signal = stop_signal()?;
-    if !options.local {
-        return tender_run::run(options, &access(access_file)?, signal).await;
+    if !is_local {
+        return tender_run::run(setup, attached, &access(access_file)?, signal).await;
     }
     let cluster = LocalCluster::start().await?;
     tokio::select! {
-        status = tender_run::run(options, cluster.access(), signal) => status,
+        status = tender_run::run(setup, attached, cluster.access(), signal) => status,
         error = cluster.failed() => Err(error.into()),
     }
 }
@@ -65,7 +74,8 @@ pub(crate) async fn service(options: Service, access_file: Option<&Path>) -> Res
         return tender_service::run(service, files, &access).await;
     }
     let receipt =
-        tender_service::submit(&service, &files, &options.detach, Driver::this_program(), &access).await?;
+        tender_service::submit(&mut service, &files, &options.detach, Driver::this_program(), &access)
+            .await?;
     writeln!(io::stdout(), "{}", receipt.id)?;
     match receipt.submitted {
         Submitted::Changed => say(format_args!("{} is being brought in line with the file", service.name)),

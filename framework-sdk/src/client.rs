@@ -17,20 +17,22 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tender_net::{Control, LeaderDiscovery, Link, Pieces, transfer};
 use tender_protocol::Term;
-use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::{
     Holder, Lookup, MastersRequest, Reply, Request, Reserve, wrong_reply,
 };
+use tender_protocol::messages::secrets::{Owner, SecretsRequest};
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_sys::{Backoff, login_name, random_secret};
 
 use crate::{
-    Access, AgentId, Amount, Error, FileName, FrameworkId, Name, PoolPath, Resources, TaskId, Volume,
-    VolumeId, Waiting,
+    Access, AgentId, Amount, Error, FileName, FrameworkId, Name, PoolPath, Resources, Sandbox, ScheduleId,
+    SecretName, TaskId, User, Volume, VolumeId, Waiting,
 };
 use autoscale::AutoscaleView;
 use usage::{UsageQuery, UsageReport};
@@ -43,6 +45,8 @@ pub use tender_protocol::messages::records::CommandLine;
 pub use tender_protocol::messages::request::{
     Follow, FrameworkFilter, Override, Read, Rights, Target, TaskFilter,
 };
+pub use tender_protocol::messages::schedules::{ScheduleView, ScheduledRun};
+pub use tender_protocol::messages::secrets::SecretView;
 pub use tender_protocol::messages::{autoscale, usage, views};
 pub use tender_protocol::{SandboxPath, Time, TokenId};
 
@@ -259,6 +263,29 @@ impl Client {
         self.link.read(agent, read).await.map(Transfer).map_err(Error::from_link)
     }
 
+    /// Reaches into a task on this agent, to list and save its files or to run a program in it.
+    pub fn sandbox(&self, task: TaskId, agent: AgentId) -> Sandbox {
+        Sandbox::new(Arc::new(self.link.clone()), task, agent)
+    }
+
+    /// Lists the schedules.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleView>, Error> {
+        Page::all(async |after| request!(self, Request::Schedules(after) => Schedules)).await
+    }
+
+    /// Finds the schedule that an id or a name means, if it means one and not a framework.
+    pub async fn find_schedule(&self, name: Name) -> Result<Option<Box<ScheduleView>>, Error> {
+        if self.link.version() == crate::Version::FIRST {
+            return Ok(None);
+        }
+        request!(self, Request::FindSchedule(name, lookup(false)) => Schedule)
+    }
+
+    /// Lists a user's secrets, without their values. The default is the caller's own.
+    pub async fn secrets(&self, user: Option<User>) -> Result<Vec<SecretView>, Error> {
+        request!(self, for_owner(user, SecretsRequest::List) => Secrets)
+    }
+
     /// Makes a link that opens the dashboard, and signs in whoever has it with this client's rights.
     pub async fn dashboard_link(&self) -> Result<String, Error> {
         Ok(request!(self, Request::SignIn(self.access.token().clone()) => Link)?.0)
@@ -278,6 +305,23 @@ impl Client {
     /// Ends a framework, with all its tasks.
     pub async fn kill_framework(&self, id: FrameworkId) -> Result<(), Error> {
         self.execute(Request::KillFramework(id)).await
+    }
+
+    /// Ends a schedule, and kills its live runs.
+    pub async fn kill_schedule(&self, id: ScheduleId) -> Result<(), Error> {
+        self.execute(Request::KillSchedule(id)).await
+    }
+
+    /// Gives a user's secret a new value. The default is the caller's own.
+    pub async fn set_secret(&self, user: Option<User>, name: SecretName, value: String) -> Result<(), Error> {
+        let request = SecretsRequest::Set(name, Secret(value));
+        request.check()?;
+        self.execute(for_owner(user, request)).await
+    }
+
+    /// Erases a user's secret. Tasks that have it keep it.
+    pub async fn remove_secret(&self, user: Option<User>, name: SecretName) -> Result<(), Error> {
+        self.execute(for_owner(user, SecretsRequest::Remove(name))).await
     }
 
     /// Stops offering an agent, and evicts what still runs there after `deadline`. Without one, it undoes a drain.
@@ -410,4 +454,8 @@ fn lookup(is_for_listing: bool) -> Lookup {
 
 fn for_pool(pool: Option<PoolPath>, what: Reserve) -> Request {
     Request::Reserve(Holder { pool, login: login_name() }, what)
+}
+
+fn for_owner(user: Option<User>, request: SecretsRequest) -> Request {
+    Request::Secrets(Owner { user, login: login_name() }, request)
 }

@@ -45,6 +45,17 @@ pub enum Error {
     /// Part of a task's output, of this many bytes, was rotated away, or could not be stored.
     #[error("{0} bytes of the output are missing")]
     OutputMissing(u64),
+    /// The source of an [`Input`](crate::Input) has failed.
+    #[error("cannot read the standard input: {0}")]
+    Input(Arc<io::Error>),
+    /// A copy from a sandbox could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    Save {
+        /// The file or the directory that could not be written.
+        path: PathBuf,
+        /// What went wrong.
+        cause: Arc<io::Error>,
+    },
 }
 
 impl Error {

@@ -56,7 +56,8 @@ pub mod encoding {
 /// Limits by which a framework can check its own users' input. A later release may raise them.
 pub mod limits {
     pub use tender_protocol::limits::{
-        FILES_PER_TASK, FOLLOWED_STREAMS, LINE_BYTES, LONGEST_GRACE, LONGEST_WAIT, NAME_BYTES, STREAMS,
+        FILES_PER_TASK, FOLLOWED_STREAMS, LINE_BYTES, LONGEST_GRACE, LONGEST_WAIT, NAME_BYTES, SECRET_BYTES,
+        STREAMS,
     };
 }
 /// The state machines themselves, for the fault simulation. They may change in any release.
@@ -69,28 +70,33 @@ pub mod peer;
 /// Helpers for a scheduler that is a command-line program, as `tender run` is. It takes the feature `program`.
 #[cfg(feature = "program")]
 pub mod program {
-    pub use tender_sys::files::{about, read_text};
+    pub use tender_sys::files::{about, read_limited, read_text};
     pub use tender_sys::program::{fail, variable};
     pub use tender_sys::{blocking, lock, random_number, registry_login};
 }
 
 mod error;
+mod sandbox;
 mod scheduler;
 
 pub use bytes::Bytes;
 pub use tender_net::{Access, AccessError};
+pub use tender_protocol::messages::files::{FileInfo, FileKind};
+pub use tender_protocol::messages::schedules::Timetable;
 pub use tender_protocol::messages::submission::{Receipt, Submitted};
 pub use tender_protocol::text;
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, Contention, Cost, DemandId, Explanation, FileName, FrameworkId,
     GangFailure, Health, HealthCheck, ImageName, Invalid, Kind, Login, Name, OfferId, Origin, Output,
     PoolPath, Port, Ports, Precedence, Priority, Quantities, Reason, Refusal, RemoteFile, Resources,
-    SandboxPath, Standing, TaskId, TaskState, User, Version, Volume, VolumeId, Waiting,
+    SandboxPath, ScheduleId, SecretName, SecretRef, Standing, Stdin, TaskId, TaskState, User, Version,
+    Volume, VolumeId, Waiting, WindowSize,
 };
 pub use tender_sys::stop_signal;
 
 pub use error::Error;
+pub use sandbox::{Download, GuestEvent, GuestSession, Input, Sandbox, Saved};
 pub use scheduler::{
-    Command, Demand, Download, Driver, Event, Events, Files, Framework, Gang, GangOffer, Image, Inheritance,
+    Command, Demand, Driver, Event, Events, Files, Framework, Gang, GangOffer, Image, Inheritance,
     InheritedTask, Member, Offer, Scheduler, Status, Task,
 };

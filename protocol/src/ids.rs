@@ -47,6 +47,10 @@ numbered_id!(
     /// Names a persistent volume. A cluster never uses one twice.
     VolumeId, "vol-", "a volume id"
 );
+numbered_id!(
+    /// Names a schedule. A cluster never uses one twice.
+    ScheduleId, "sc-", "a schedule id"
+);
 
 /// Names one of a framework's demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -5,11 +5,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::messages::Secret;
-use crate::{Digest, Invalid, invalid, limits};
+use crate::{Digest, Invalid, SecretRef, invalid, limits};
 
 /// The OCI image that a task runs in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Image {
     /// Which image it is, and where it comes from.
     pub name: ImageName,
@@ -17,12 +18,15 @@ pub struct Image {
     pub login: Option<Login>,
     /// Whether the task's command is given as arguments to the image's entrypoint.
     pub uses_entrypoint: bool,
+    /// A secret of the task's user that holds the login, as `USER:PASSWORD`. The master puts that in `login`.
+    #[since(2)]
+    pub login_secret: Option<SecretRef>,
 }
 
 impl Image {
     /// An image that is run through its entrypoint, and pulled with the agent's own credentials.
     pub fn new(name: ImageName) -> Self {
-        Image { name, login: None, uses_entrypoint: true }
+        Image { name, login: None, uses_entrypoint: true, login_secret: None }
     }
 }
 

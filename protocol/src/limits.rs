@@ -107,6 +107,23 @@ pub const DRIVER_BYTES: usize = 256 * KIB;
 /// What a scheduler publishes about its framework.
 pub const REPORT_BYTES: usize = 2 * KIB;
 
+/// The frameworks that one detached framework waits for.
+pub const DEPENDENCIES: usize = 1024;
+/// A schedule's cron expression, and the name of its time zone.
+pub const CRON_BYTES: usize = 512;
+/// The runs of one schedule that are live at once, if they may overlap.
+pub const OVERLAPPING_RUNS: usize = 100;
+/// The value of a secret. It fits in a small frame.
+pub const SECRET_BYTES: usize = 15 * KIB;
+/// Secrets in one task's environment.
+pub const SECRETS_PER_TASK: usize = 64;
+/// The program and the arguments of a guest. They fit in a small frame.
+pub const GUEST_COMMAND_BYTES: usize = 15 * KIB;
+/// Guests that run in one task at once.
+pub const GUESTS: usize = 64;
+/// Files and directories in one listing of a sandbox.
+pub const LISTED_FILES: usize = 400_000;
+
 /// A file that is fetched from a URL, a layer of an image, and what either unpacks to.
 pub const FETCHED_BYTES: u64 = 64 << 30;
 /// Entries in one archive or layer.
@@ -202,6 +219,8 @@ pub const HANDSHAKE: Duration = Duration::from_secs(10);
 pub const REGISTRATION: Duration = Duration::from_secs(60);
 
 const _: () = assert!(COMMAND_BYTES + DATA_BYTES < FRAME_BYTES, "any one task fits in a frame");
+const _: () =
+    assert!(COMMAND_BYTES + (SECRETS_PER_TASK + 1) * SMALL_FRAME_BYTES < FRAME_BYTES, "with its secrets too");
 const _: () = assert!(4 * FRAME_BYTES <= BACKLOG_BYTES, "a few large messages do not drop a peer");
 const _: () = assert!(FOLLOWED_STREAMS <= STREAMS as usize * 3 / 4, "other requests get through");
 
@@ -233,6 +252,12 @@ pub struct Stored {
     pub reservations_per_agent: usize,
     /// Persistent volumes on one agent.
     pub volumes_per_agent: usize,
+    /// Schedules of one user.
+    pub schedules_per_user: usize,
+    /// Secrets of one user.
+    pub secrets_per_user: usize,
+    /// The values that are kept of one secret, the latest included.
+    pub secret_revisions: usize,
 }
 
 impl Stored {
@@ -251,10 +276,19 @@ impl Stored {
         reservations_per_user: 10_000,
         reservations_per_agent: 32,
         volumes_per_agent: 256,
+        schedules_per_user: 0,
+        secrets_per_user: 0,
+        secret_revisions: 0,
     };
     /// Version 2 seals what it stores, and allows a little more so that what fitted in version 1 still does.
-    const SECOND: Stored =
-        Stored { checkpoint_bytes_per_user: 65 * MIB, submitted_bytes_per_user: 65 * MIB, ..Stored::FIRST };
+    const SECOND: Stored = Stored {
+        checkpoint_bytes_per_user: 65 * MIB,
+        submitted_bytes_per_user: 65 * MIB,
+        schedules_per_user: 256,
+        secrets_per_user: 128,
+        secret_revisions: 4,
+        ..Stored::FIRST
+    };
     const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::SECOND];
 
     /// The limits of a version, which must be one that this build has.

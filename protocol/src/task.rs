@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{self, Versioned};
 use crate::compat::{ExecutorApi, check_note_length};
 use crate::limits::{
-    COMMAND_BYTES, DATA_BYTES, FILE_BYTES, FILES_PER_TASK, LONGEST_GRACE, PATH_BYTES, TASK_NOTE_BYTES,
+    COMMAND_BYTES, DATA_BYTES, FILE_BYTES, FILES_PER_TASK, LONGEST_GRACE, PATH_BYTES, SECRETS_PER_TASK,
+    TASK_NOTE_BYTES,
 };
 use crate::names::checked_text;
 use crate::{
     Amount, Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile,
-    Resources, TaskId, invalid,
+    Resources, SecretRef, Stdin, TaskId, invalid,
 };
 
 /// Everything that is needed to start a task.
@@ -100,6 +101,15 @@ pub struct Process {
     /// The files and directories in its sandbox that are kept, with its logs, if the autoscaler stops its agent.
     #[since(2, optional)]
     pub results: Vec<SandboxPath>,
+    /// Its standard input.
+    #[since(2)]
+    pub stdin: Stdin,
+    /// Whether it gets a pipe in place of [`Stdin::Null`] on an agent that can give it one.
+    #[since(2, optional)]
+    pub prefers_pipe: bool,
+    /// Its user's secrets that it finds in its environment. The master adds their values as it sends the launch.
+    #[since(2)]
+    pub secrets: Vec<SecretRef>,
 }
 
 /// What is done for a process while it runs.
@@ -157,6 +167,30 @@ checked_text!(
     /// A relative path that stays inside a sandbox.
     SandboxPath, check_path
 );
+
+impl SandboxPath {
+    /// The names that lead to it from the top of the sandbox, without any `.` or empty one.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.as_str().split('/').filter(|part| !matches!(*part, "" | "."))
+    }
+
+    /// The names that lead from `root` to this path, if it is at or below that.
+    pub fn below(&self, root: &SandboxPath) -> Option<impl Iterator<Item = &str> + use<'_>> {
+        let mut parts = self.parts();
+        root.parts().all(|part| parts.next() == Some(part)).then_some(parts)
+    }
+
+    /// The sandbox itself.
+    pub fn top() -> Self {
+        SandboxPath(".".into())
+    }
+
+    /// The path of a name in this directory, spelt without `.` or repeated slashes.
+    pub fn join(&self, name: &str) -> Result<Self, Invalid> {
+        let parts = Vec::from_iter(self.parts().chain(Some(name).filter(|name| !name.is_empty())));
+        if parts.is_empty() { Ok(Self::top()) } else { parts.join("/").parse() }
+    }
+}
 
 fn check_path(path: &str) -> Result<(), Invalid> {
     let escapes = path.starts_with('/') || path.split('/').any(|part| part == "..");
@@ -244,6 +278,8 @@ impl Process {
             Err(invalid!("the command is {bytes} bytes long; the limit is {COMMAND_BYTES}"))
         } else if self.program.is_empty() && self.image.is_none() {
             Err(invalid!("the program's name is empty"))
+        } else if self.secrets.len() > SECRETS_PER_TASK {
+            Err(invalid!("a task can have at most {SECRETS_PER_TASK} secrets"))
         } else if self.dir.as_deref() == Some("") {
             Err(invalid!("the name of its folder is empty"))
         } else if texts.into_iter().any(|text| text.contains('\0')) {
@@ -260,6 +296,11 @@ impl Process {
             self.supervision.checks().try_for_each(|check| check.check(ports))?;
             self.check_files().and_then(|()| Mount::check_all(self, held))
         }
+    }
+
+    /// The secrets whose values it needs: those of its environment, and its image's login.
+    pub fn all_secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        self.secrets.iter().chain(self.image.as_ref().and_then(|image| image.login_secret.as_ref()))
     }
 
     fn check_files(&self) -> Result<(), Invalid> {

@@ -174,7 +174,13 @@ impl Core {
             ToAgent::Recorded(tasks) => self.record(Record::Recorded(tasks)),
             ToAgent::RepeatUnrecorded => self.send_unrecorded(),
             ToAgent::Keep(task) => self.kept.push(task),
-            ToAgent::Launch { user, task, volumes, token } => self.launch(user, *task, volumes, token),
+            ToAgent::Launch { user, mut task, volumes, token, secrets } => {
+                // A task's environment is never journaled.
+                if let Work::Command(process) | Work::Executor(process) = &mut task.work {
+                    process.env.extend(secrets.into_iter().map(|(name, value)| (name.to_string(), value.0)));
+                }
+                self.launch(user, *task, volumes, token);
+            }
             ToAgent::Erase(volume) => {
                 self.to_erase.insert(volume);
                 self.erase_unused();

@@ -386,7 +386,12 @@ impl EventLoop {
                 }
             }
             Effect::Began(task, limits) => {
-                let live = Live { limits, end: watch::Sender::new(()), least_in_volumes: HashMap::new() };
+                let live = Live {
+                    limits,
+                    end: watch::Sender::new(()),
+                    fed: Arc::default(),
+                    least_in_volumes: HashMap::new(),
+                };
                 self.disk.live.insert(task, live);
             }
             Effect::Resize(executor, limits) => self.resize(executor, limits),

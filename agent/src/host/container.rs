@@ -4,18 +4,25 @@
 
 use std::collections::HashSet;
 use std::ffi::CString;
-use std::fs;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tender_protocol::messages::attach::Guest;
+use tender_sys::{files, random_secret};
 
 use crate::host::cgroups::Cgroup;
-use crate::host::{DEFAULT_PATH, entries, is_program};
+use crate::host::{DEFAULT_PATH, entries, ignoring, is_program};
 
 /// Where a container has its task's sandbox, and the socket for executors.
 pub(crate) const SANDBOX: &str = "/sandbox";
 pub(crate) const SOCKET_DIR: &str = "/run/tender";
+
+/// Where a container with secrets has what must not be on a disk, and the name of its bundle's link to that.
+const MEMORY_DIR: &str = "/dev/shm";
+const MEMORY_LINK: &str = "memory";
 
 /// The runtimes to look for. The first is preferred, as crun refuses some hosts that have both versions of cgroups.
 const RUNTIMES: [&str; 2] = ["runc", "crun"];
@@ -54,6 +61,31 @@ pub(crate) fn changes(bundle: &Path) -> PathBuf {
     bundle.join("upper")
 }
 
+/// Has a bundle keep its configuration and its runtime's state in memory, as both hold the task's environment.
+///
+/// They are links to a private directory in a file system that is never on a disk.
+pub(crate) fn keep_in_memory(bundle: &Path) -> Result<()> {
+    let is_in_memory = rustix::fs::statfs(MEMORY_DIR).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC);
+    ensure!(is_in_memory, "a container with secrets needs a tmpfs at {MEMORY_DIR} on the agent's machine");
+    let dir = Path::new(MEMORY_DIR).join(format!("tender-{:.32}", random_secret().0));
+    // The link comes first, so that the directory is found whenever the agent dies.
+    symlink(&dir, bundle.join(MEMORY_LINK))?;
+    for dir in [&dir, &dir.join("state")] {
+        fs::DirBuilder::new().mode(files::PRIVATE).create(dir)?;
+    }
+    Ok(["config.json", "state"]
+        .into_iter()
+        .try_for_each(|name| symlink(dir.join(name), bundle.join(name)))?)
+}
+
+/// Removes a bundle, with what it keeps in memory.
+pub(crate) fn remove_bundle(bundle: &Path) -> io::Result<()> {
+    if let Ok(dir) = bundle.join(MEMORY_LINK).read_link() {
+        ignoring(io::ErrorKind::NotFound, files::remove_tree(&dir))?;
+    }
+    files::remove_tree(bundle)
+}
+
 /// The layers of all the bundles in a directory.
 pub(crate) fn layers_in_use(bundles: &Path) -> HashSet<PathBuf> {
     let links = entries(bundles).flat_map(|bundle| entries(&bundle.join("layers")));
@@ -64,13 +96,18 @@ impl Container {
     /// The command that runs the container. It must be run in the bundle once the root is mounted, and ends as the
     /// container's process does.
     pub(crate) fn command_line(&self, name: &str) -> Vec<PathBuf> {
-        self.runtime_command("run", self.bundle.join("pid"), self.bundle.join("log"), name)
+        let mut command = self.runtime_command("run", self.bundle.join("pid"), self.bundle.join("log"));
+        command.push(name.into());
+        command
     }
 
     /// The command that runs a *guest*: a further program in the running container, with the same user and environment.
-    pub(crate) fn guest_command_line(&self, name: &str, guest: &str, words: &[String]) -> Vec<PathBuf> {
-        let mut command = self.runtime_command("exec", self.guest_pid_file(guest), "/dev/null".into(), name);
-        command.extend(words.iter().map(PathBuf::from));
+    pub(crate) fn guest_command_line(&self, name: &str, label: &str, guest: &Guest) -> Vec<PathBuf> {
+        let mut command = self.runtime_command("exec", self.guest_pid_file(label), "/dev/null".into());
+        command.extend(guest.stdin.is_terminal().then(|| "--tty".into()));
+        command.extend(guest.term.iter().map(|term| format!("--env=TERM={term}").into()));
+        command.push(name.into());
+        command.extend(guest.words.iter().map(PathBuf::from));
         command
     }
 
@@ -78,10 +115,10 @@ impl Container {
         self.bundle.join(format!("{guest}-pid"))
     }
 
-    fn runtime_command(&self, verb: &str, pid_file: PathBuf, log: PathBuf, name: &str) -> Vec<PathBuf> {
+    fn runtime_command(&self, verb: &str, pid_file: PathBuf, log: PathBuf) -> Vec<PathBuf> {
         let mut command = vec![self.runtime.clone(), "--root".into(), self.bundle.join("state")];
         command.extend(["--log".into(), log, "--log-format".into(), "json".into()]);
-        command.extend([verb.into(), "--pid-file".into(), pid_file, name.into()]);
+        command.extend([verb.into(), "--pid-file".into(), pid_file]);
         command
     }
 

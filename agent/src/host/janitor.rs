@@ -16,15 +16,16 @@ pub struct Janitor(Child);
 impl Janitor {
     /// A janitor that will kill the tasks whose sandboxes are below this temporary directory, and remove the directory.
     pub fn for_dir(dir: &Path) -> io::Result<Self> {
-        Self::start(dir, true, &[])
+        Self::start(dir, true, Path::new(""), &[])
     }
 
-    /// A janitor that will kill the agent's tasks, and remove the cgroups whose paths begin with one of `cgroups`.
-    pub(crate) fn for_agent(dir: &Path, cgroups: &[PathBuf]) -> io::Result<Self> {
-        Self::start(dir, false, cgroups)
+    /// A janitor that will kill the agent's tasks, and remove the temporary directories and the cgroups whose paths
+    /// begin with these.
+    pub(crate) fn for_agent(dir: &Path, tmp_dirs: &Path, cgroups: &[PathBuf]) -> io::Result<Self> {
+        Self::start(dir, false, tmp_dirs, cgroups)
     }
 
-    fn start(dir: &Path, removes: bool, cgroups: &[PathBuf]) -> io::Result<Self> {
+    fn start(dir: &Path, removes: bool, tmp_dirs: &Path, cgroups: &[PathBuf]) -> io::Result<Self> {
         let dir = dir.canonicalize()?;
         // `grep` would take what follows it for another pattern.
         if dir.as_os_str().as_encoded_bytes().contains(&b'\n') {
@@ -32,7 +33,7 @@ impl Janitor {
         }
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", include_str!("janitor.sh"), "tender-janitor", SANDBOX_VARIABLE]);
-        shell.arg(dir).arg(removes.to_string()).args(cgroups);
+        shell.arg(dir).arg(removes.to_string()).arg(tmp_dirs).args(cgroups);
         // A signal to the program's group is not meant for it.
         shell.env_clear().env("PATH", DEFAULT_PATH).current_dir("/").process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Janitor)

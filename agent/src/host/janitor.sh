@@ -1,7 +1,8 @@
 #!/bin/sh
-# Arguments: the variable that names a task's sandbox, a folder, whether to remove that, and how cgroups' paths begin.
-variable=$1 folder=$2 removes=$3
-shift 3
+# Arguments: the variable that names a task's sandbox, a folder, whether to remove that, and how the paths of
+# the tasks' temporary directories and cgroups begin.
+variable=$1 folder=$2 removes=$3 temporary=$4
+shift 4
 read -r _
 
 # Prints the processes of the tasks, and removes the cgroups that have none.
@@ -23,6 +24,13 @@ for _ in $(seq 100); do
     sleep 0.1
 done
 
+remove() {
+    rm -rf "$@" || { find "$@" -type d -exec chmod u+rwx {} ';' && rm -rf "$@"; }
+}
+
+if [ -n "$temporary" ]; then
+    remove "$temporary"*
+fi
 if "$removes"; then
-    rm -rf "$folder" || { chmod -R u+rwX "$folder" && rm -rf "$folder"; }
+    remove "$folder"
 fi

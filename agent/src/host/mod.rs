@@ -13,6 +13,7 @@ pub(crate) mod isolation;
 pub(crate) mod janitor;
 pub(crate) mod layout;
 pub(crate) mod options;
+pub(crate) mod tmp_dirs;
 
 use std::fs::File;
 use std::io;
@@ -27,11 +28,13 @@ use gpus::Gpus;
 use isolation::Isolation;
 use layout::Layout;
 use options::Options;
+use tmp_dirs::TmpDirs;
 
 /// What the agent has found and been told at its start. None of it changes afterwards.
 pub(crate) struct Host {
     pub(crate) options: Options,
     pub(crate) layout: Layout,
+    pub(crate) tmp_dirs: TmpDirs,
     pub(crate) cgroups: Parent,
     pub(crate) gpus: Gpus,
     /// Whether any GPUs are detected or declared.

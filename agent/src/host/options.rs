@@ -64,6 +64,10 @@ pub struct Options {
     #[arg(long = "insecure-registry", value_name = "HOST[:PORT]")]
     pub insecure_registries: Vec<String>,
 
+    /// Where each task gets a private TMPDIR. Keep its path short, as programs make sockets there
+    #[arg(long, value_name = "DIR", default_value = "/tmp")]
+    pub tmp_dir: PathBuf,
+
     /// How long to keep an ended task's sandbox and logs, and an unused shipped file or image
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = tender_protocol::text::parse_duration)]
     pub keep_for: Duration,

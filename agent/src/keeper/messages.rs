@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_protocol::compat::Finding;
-use tender_protocol::{Cost, Output, Ports, Reason, Refusal, Supervision, TaskId, Time, User, Version};
+use tender_protocol::{
+    Cost, Output, Ports, Reason, Refusal, Stdin, Supervision, TaskId, Time, User, Version,
+};
 
 use crate::host::cgroups::{Cgroup, Limits};
 use crate::host::container::Container;
@@ -81,6 +83,12 @@ pub(crate) struct Spawn {
     /// Whether all of the standard output is kept.
     #[since(2, optional)]
     pub(crate) keeps_stdout: bool,
+    /// The master sends no task that needs more than nothing to an agent whose keeper is too old for that.
+    #[since(2, optional)]
+    pub(crate) stdin: Stdin,
+    /// The directory that the keeper makes for `TMPDIR`, and removes at the end.
+    #[since(2, optional)]
+    pub(crate) tmp_dir: Option<PathBuf>,
 }
 
 impl Spawn {
@@ -178,6 +186,8 @@ mod tests {
             arg0: None,
             dir: None,
             keeps_stdout: true,
+            stdin: Stdin::Pipe,
+            tmp_dir: Some("/t".into()),
         };
         let cost = Cost { cpu_seconds: "1.5".parse().ok(), peak_mem: "2".parse().ok() };
         let progress = [

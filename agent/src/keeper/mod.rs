@@ -4,9 +4,11 @@
 //! can crash or be upgraded while they run. It decides nothing: it does as it is told, and remembers what
 //! happened to each task until it is told to forget.
 
+mod attach;
 mod client;
 mod cost;
 mod groups;
+mod guest;
 mod health;
 mod inherit;
 #[doc(hidden)]
@@ -17,8 +19,10 @@ mod process;
 mod server;
 mod spares;
 mod start;
+mod stdio;
 mod supervise;
 
+pub(crate) use attach::Attachment;
 pub(crate) use client::{Keeper, KeeperMode};
 pub(crate) use groups::kill_orphans;
 pub use messages::{Inventory, Progress, Report};

@@ -34,12 +34,11 @@ pub(super) struct Pipe {
 
 impl Pipe {
     pub(super) fn new(fd: OwnedFd, output: Output, spawn: &Spawn) -> io::Result<Self> {
-        rustix::io::ioctl_fionbio(&fd, true)?;
         let head_start = if spawn.announce_output { READERS_HEAD_START } else { Duration::ZERO };
         let keep_bytes =
             if spawn.keeps_stdout && output == Output::Stdout { u64::MAX } else { spawn.log_bytes };
         Ok(Pipe {
-            fd: watch_readable(fd)?,
+            fd: watch_stream(fd, Interest::READABLE)?,
             log: LogWriter::new(spawn.logs.clone(), output, keep_bytes, head_start),
             output,
             is_unannounced: spawn.announce_output,
@@ -82,8 +81,7 @@ impl Pipe {
     /// The next piece of output, or nothing once the stream is closed. It is cancel-safe.
     async fn next_bytes(&mut self) -> Option<Vec<u8>> {
         self.log.free_space().await;
-        let bytes = self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await;
-        bytes.ok().filter(|bytes| !bytes.is_empty())
+        next_bytes(&self.fd).await
     }
 
     /// Takes what is there, and no more: a child that left the group could hold the pipe open for ever.
@@ -118,11 +116,27 @@ pub(super) async fn until_closed(mut flow: watch::Receiver<()>) {
     let _ = timeout(DRAIN_TIMEOUT, flowing).await;
 }
 
+/// The next piece that a process has written, or nothing once the stream is closed. It is cancel-safe.
+pub(super) async fn next_bytes(fd: &AsyncFd<OwnedFd>) -> Option<Vec<u8>> {
+    let bytes = fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await;
+    bytes.ok().filter(|bytes| !bytes.is_empty())
+}
+
+/// Makes a stream one that never blocks, and registers it with the runtime.
+pub(super) fn watch_stream(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    rustix::io::ioctl_fionbio(&fd, true)?;
+    register(fd, interest)
+}
+
 /// Registers a descriptor with the runtime, so that it can be awaited.
-#[expect(unsafe_code, reason = "Tokio cannot know that the descriptor is owned")]
 pub(super) fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    register(fd, Interest::READABLE)
+}
+
+#[expect(unsafe_code, reason = "Tokio cannot know that the descriptor is owned")]
+fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same descriptor, until the `AsyncFd` drops it.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
 
 fn read(fd: &OwnedFd, most: usize) -> io::Result<Vec<u8>> {

@@ -1,22 +1,22 @@
 //! One health check of a task.
 
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use http::StatusCode;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
+
 use tender_protocol::compat::Finding;
-use tender_protocol::{Port, Probe, Reason};
+use tender_protocol::messages::attach::Guest;
+use tender_protocol::{Port, Probe, Reason, Stdin};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe::Receiver;
 
 use super::Spawn;
-use super::pipe::watch_readable;
-use super::process::{Child, reason_for, with_watchdog};
-use super::start::start_beside;
+use super::guest::GuestProcess;
 use crate::remote;
 
 /// Runs the probes of one check, where the task's own process runs.
@@ -27,8 +27,8 @@ pub(super) struct Prober {
 }
 
 impl Prober {
-    pub(super) fn new(task: &Spawn, name: &'static str) -> Self {
-        Prober { task: Arc::new(Spawn { args: Vec::new(), ..task.clone() }), name }
+    pub(super) fn new(task: Arc<Spawn>, name: &'static str) -> Self {
+        Prober { task, name }
     }
 
     /// Runs a health check once, and says why it has failed if it has. Dropping the future ends the check.
@@ -85,54 +85,20 @@ impl Prober {
 
     /// Runs a command beside the task's process, and returns how it has ended.
     async fn run(&self, words: Vec<String>) -> Result<Reason> {
-        let (task, name) = (self.task.clone(), self.name);
-        // A task of its own, so that the start is watched to its end even if the check is dropped.
-        let started = tokio::spawn(with_watchdog(move |child_pid| {
-            let (child, output) = start_beside(&task, name, &words, child_pid)?;
-            let pid_file = task.container.as_ref().map(|container| container.guest_pid_file(name));
-            anyhow::Ok((ProbeProcess { child, pid_file }, output))
-        }));
-        let (mut running, [stdout, stderr]) = started.await??;
-        let exit = watch_readable(pidfd_open(running.child.pid, PidfdFlags::empty())?)?;
+        let guest = Guest { words, stdin: Stdin::Null, term: None };
+        let (process, streams) = GuestProcess::start(self.task.clone(), self.name.into(), guest, ()).await?;
+        let [stdout, stderr] = streams.output;
         tokio::select! {
-            exited = exit.readable() => drop(exited?),
-            (never, _) = async { tokio::join!(discard(stdout), discard(stderr)) } => never,
+            reason = process.end() => Ok(reason?),
+            (never, _) = async { tokio::join!(discard(stdout), discard(stderr)) } => match never {},
         }
-        let _ = kill_process_group(running.child.pid, Signal::KILL);
-        Ok(reason_for(running.child.wait()?))
     }
 }
 
 /// Reads and drops a command's output, and never returns.
-async fn discard(output: OwnedFd) {
+async fn discard(output: OwnedFd) -> Infallible {
     if let Ok(mut output) = Receiver::from_owned_fd(output) {
         let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
     }
-    std::future::pending::<()>().await;
-}
-
-/// A check's command. Dropping it kills it, with what it has started.
-struct ProbeProcess {
-    child: Child,
-    /// Where a container's runtime notes the command's id, which is not in the runtime's group.
-    pid_file: Option<PathBuf>,
-}
-
-impl Drop for ProbeProcess {
-    fn drop(&mut self) {
-        let guest = self.pid_file.as_ref().and_then(|file| {
-            let text = std::fs::read_to_string(file).ok()?;
-            let _ = std::fs::remove_file(file);
-            Pid::from_raw(text.trim().parse().ok()?)
-        });
-        if self.child.is_reaped() {
-            return;
-        }
-        if let Some(guest) = guest {
-            let _ = kill_process(guest, Signal::KILL);
-        }
-        self.child.kill_group();
-        let mut child = self.child.clone();
-        tokio::task::spawn_blocking(move || child.wait());
-    }
+    std::future::pending().await
 }

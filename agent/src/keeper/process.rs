@@ -9,7 +9,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::ExitStatus;
@@ -18,29 +18,30 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 use std::{io, ptr};
 
-use rustix::fs::{Mode, OFlags, fchown};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-use rustix::pipe::{PipeFlags, pipe_with};
+
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, chdir, getpid, kill_process, kill_process_group, setpgid, waitid,
+    Pid, Signal, WaitId, WaitIdOptions, chdir, getpid, kill_process, kill_process_group, waitid,
 };
-use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
 use rustix::thread::{UnshareFlags, unshare_unsafe};
-use tender_protocol::Reason;
+use tender_protocol::{Reason, Stdin};
 use tender_sys::blocking;
 use tokio::time::timeout;
 
-use super::inherit;
+use super::stdio::{self, Ours, Theirs};
+use super::{groups, inherit};
 use crate::host::accounts::Credentials;
 use crate::host::ignoring;
 
 const STACK_BYTES: usize = 64 << 10;
 
-/// A process that will lead a group of its own, read nothing, and write to pipes.
+/// A process that will lead a group of its own.
 pub(super) struct ExecSpec<'a> {
     pub(super) path: CString,
     pub(super) args: Vec<CString>,
     pub(super) env: Vec<CString>,
+    pub(super) stdin: Stdin,
     pub(super) dir: CString,
     /// A directory to enter from `dir`, with no more rights than the user has.
     pub(super) own_dir: Option<CString>,
@@ -51,13 +52,15 @@ pub(super) struct ExecSpec<'a> {
     pub(super) credentials: Option<&'a Credentials>,
 }
 
-/// A process that has started, with the pipes from its standard output and standard error.
-pub(super) type Spawned = (Child, [OwnedFd; 2]);
+/// A process that has started, with its standard streams.
+pub(super) type Spawned = (Child, Ours);
 
 /// A process that the keeper has started, with its exit status and its usage once those are known.
 #[derive(Clone)]
 pub(super) struct Child {
     pub(super) pid: Pid,
+    /// Whether it has a terminal, and so leads a session, whose jobs have groups of their own.
+    pub(super) has_terminal: bool,
     end: Option<(ExitStatus, ResourceUsage)>,
 }
 
@@ -82,7 +85,7 @@ struct SpawnArgs<'a> {
     spec: &'a ExecSpec<'a>,
     args: Vec<*const c_char>,
     env: Vec<*const c_char>,
-    output: [OwnedFd; 2],
+    streams: Theirs,
     child_pid: &'a ChildPid,
     failure: Option<io::Error>,
 }
@@ -91,13 +94,12 @@ impl ExecSpec<'_> {
     /// Starts the process, and blocks until its program runs.
     pub(super) fn spawn(&self, child_pid: &ChildPid) -> io::Result<Spawned> {
         let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
-        let (stdout, to_stdout) = pipe_with(PipeFlags::CLOEXEC)?;
-        let (stderr, to_stderr) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (ours, streams) = stdio::open(self.stdin)?;
         let mut spawn_args = SpawnArgs {
             spec: self,
             args: list(&self.args),
             env: list(&self.env),
-            output: [to_stdout, to_stderr],
+            streams,
             child_pid,
             failure: None,
         };
@@ -115,10 +117,10 @@ impl ExecSpec<'_> {
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, unblocked.as_ptr(), ptr::null_mut()) };
 
         child_pid.0.store(0, Ordering::Relaxed);
-        let mut child = Child { pid: pid?, end: None };
+        let mut child = Child { pid: pid?, has_terminal: self.stdin.is_terminal(), end: None };
         match spawn_args.failure {
             Some(failure) => child.wait().and(Err(failure)),
-            None => Ok((child, [stdout, stderr])),
+            None => Ok((child, ours)),
         }
     }
 }
@@ -136,10 +138,7 @@ impl SpawnArgs<'_> {
     fn prepare(&self) -> io::Result<()> {
         let ExecSpec { dir, own_dir, entry_files, overlay, credentials, .. } = self.spec;
         self.child_pid.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
-        setpgid(None, None)?;
-        dup2_stdin(rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?;
-        dup2_stdout(&self.output[0])?;
-        dup2_stderr(&self.output[1])?;
+        self.streams.install(*credentials)?;
         inherit::start_clean()?;
         chdir(dir.as_c_str())?;
         if let Some(options) = overlay {
@@ -152,10 +151,6 @@ impl SpawnArgs<'_> {
             rustix::io::write(file, b"0")?;
         }
         if let Some(credentials) = credentials {
-            // Otherwise it could not open `/dev/stdout`.
-            for pipe in &self.output {
-                fchown(pipe, Some(credentials.uid), Some(credentials.gid))?;
-            }
             credentials.assume()?;
         }
         if let Some(own_dir) = own_dir {
@@ -212,9 +207,12 @@ impl Child {
         self.end.is_some()
     }
 
-    /// Kills the process's group, and the process itself, which may have left that.
+    /// Kills the process's group and its terminal's jobs, and the process itself, which may have left the group.
     pub(super) fn kill_group(&self) {
         let _ = kill_process_group(self.pid, Signal::KILL);
+        if self.has_terminal {
+            groups::kill_session(self.pid);
+        }
         // Once it has been waited for, its id may be another's.
         if !self.is_reaped() {
             let _ = kill_process(self.pid, Signal::KILL);

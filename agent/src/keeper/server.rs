@@ -16,6 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::attach::{self, Door};
 use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, Inventory, KeeperCommand, Progress, Report, Spawn};
 use super::spares::Spares;
@@ -45,6 +46,7 @@ struct TaskEntry {
     /// The reports to repeat to an agent that attaches.
     progress: Vec<Progress>,
     kill: Arc<Kill>,
+    door: Arc<Door>,
 }
 
 impl TaskEntry {
@@ -60,12 +62,14 @@ pub(crate) async fn serve(dir: &Path, stop: impl Future) -> io::Result<()> {
     files::make_dir(dir, files::PRIVATE)?;
     let _lock = DirLock::acquire(dir)?;
     let listener = unix::listen(&dir.join(SOCKET), 0o600)?;
+    let attachments = unix::listen(&dir.join(attach::SOCKET), 0o600)?;
     inherit::keep_exit_codes();
     let keeper = Arc::new(Keeper::default());
     let outcome = tokio::select! {
-        outcome = keeper.serve_agents(listener) => outcome,
-        _ = stop => Ok(()),
-    };
+            outcome = keeper.serve_agents(listener) => outcome,
+            never = keeper.serve_attachments(attachments) => never,
+    _ = stop => Ok(()),
+        };
     keeper.kill_all().await;
     keeper.spares.destroy_all();
     outcome
@@ -81,6 +85,14 @@ impl Keeper {
                 return Ok(());
             }
             agent = unix::accept(&listener).await;
+        }
+    }
+
+    async fn serve_attachments<Never>(self: &Arc<Self>, listener: UnixListener) -> Never {
+        loop {
+            let (stream, keeper) = (unix::accept(&listener).await, self.clone());
+            let door_of = move |task| lock(&keeper.state).tasks.get(&task).map(|entry| entry.door.clone());
+            tokio::spawn(attach::serve(stream, door_of));
         }
     }
 
@@ -153,9 +165,9 @@ impl Keeper {
 
     fn start(self: &Arc<Self>, spawn: Spawn) -> TaskEntry {
         let entry = TaskEntry::default();
-        let (keeper, kill, task) = (self.clone(), entry.kill.clone(), spawn.task);
+        let (keeper, kill, door, task) = (self.clone(), entry.kill.clone(), entry.door.clone(), spawn.task);
         tokio::spawn(async move {
-            supervise(spawn, &kill, &keeper.spares, |progress| keeper.report(task, progress)).await;
+            supervise(spawn, &kill, &door, &keeper.spares, |progress| keeper.report(task, progress)).await;
         });
         entry
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use tender_protocol::messages::attach::Guest;
 use tender_sys::files;
 
 use super::Spawn;
@@ -40,51 +41,56 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, child_pid: &ChildPid) -> Res
     let (counters, entry_files, memory_alarm) = confine().context("cannot set up the task's cgroup")?;
     let spawned = match &spawn.container {
         Some(container) => start_runtime(spawn, container, None, &entry_files, child_pid)?,
-        None => start_program(spawn, &entry_files, child_pid)?,
+        None => {
+            let account = Account::of(&spawn.user)?;
+            make_dirs(spawn, &account)?;
+            start_program(spawn, &account, &entry_files, child_pid)?
+        }
     };
     Ok(Started { spawned, memory_alarm, meter: Meter::new(counters) })
 }
 
 /// Runs a further program where the task's own is running.
-pub(super) fn start_beside(
-    task: &Spawn,
-    name: &str,
-    words: &[String],
-    child_pid: &ChildPid,
-) -> Result<Spawned> {
+pub(super) fn start_beside(task: &Spawn, name: &str, guest: &Guest, child_pid: &ChildPid) -> Result<Spawned> {
     let entry_files = task.cgroup.entry_files(task.container.is_some())?;
     if let Some(container) = &task.container {
-        return start_runtime(task, container, Some((name, words)), &entry_files, child_pid);
+        return start_runtime(task, container, Some((name, guest)), &entry_files, child_pid);
     }
-    let (program, args) = words.split_first().context("the command is empty")?;
+    let (program, args) = guest.words.split_first().context("the command is empty")?;
     let (program, args) = (program.clone(), args.to_vec());
-    let spawn = Spawn { program, arg0: None, args, is_prepared: true, ..task.clone() };
-    start_program(&spawn, &entry_files, child_pid)
+    let mut spawn = Spawn { program, arg0: None, args, stdin: guest.stdin, ..task.clone() };
+    spawn.env.extend(guest.term.clone().map(|term| ("TERM".into(), term)));
+    start_program(&spawn, &Account::of(&task.user)?, &entry_files, child_pid)
 }
 
-/// Starts a program that is not in a container, as the task's user.
-fn start_program(spawn: &Spawn, entry_files: &[File], child_pid: &ChildPid) -> Result<Spawned> {
-    let account = Account::of(&spawn.user)?;
+/// Gives the task's user the sandbox, unless the agent has, and a temporary directory.
+fn make_dirs(spawn: &Spawn, account: &Account) -> Result<()> {
     if !spawn.is_prepared {
         account.give(&spawn.sandbox).context("cannot prepare the sandbox")?;
     }
-    let mut path = find_program(spawn)?;
-    if let Some(dir) = &spawn.dir {
-        // The process could not say whether its directory or its program is at fault.
-        let entered = account.act(|| spawn.sandbox.join(dir).join(".").metadata());
-        entered.with_context(|| format!("cannot start in the folder {dir:?}"))?;
-        if spawn.sandbox.join(&path).exists() {
-            path = spawn.sandbox.join(path);
-        }
-    }
+    let Some(dir) = &spawn.tmp_dir else { return Ok(()) };
+    let made = fs::DirBuilder::new().mode(files::PRIVATE).create(dir).and_then(|()| account.give(dir));
+    made.with_context(|| format!("cannot make {} for its TMPDIR; see the agent's --tmp-dir", dir.display()))
+}
+
+/// Starts a program that is not in a container, as the task's user.
+fn start_program(
+    spawn: &Spawn,
+    account: &Account,
+    entry_files: &[File],
+    child_pid: &ChildPid,
+) -> Result<Spawned> {
+    let path = find_program(spawn, account)?;
     let name = OsStr::new(account.name.as_str());
     let of_account = [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)];
+    let tmp_dir = spawn.tmp_dir.as_ref().map(|dir| ("TMPDIR", dir.as_os_str()));
     let of_task = spawn.env.iter().map(|(name, value)| (name.as_str(), value.as_ref()));
     let arg0 = spawn.arg0.as_ref().unwrap_or(&spawn.program);
     let spec = ExecSpec {
         path: c_text(&path)?,
         args: [arg0].into_iter().chain(&spawn.args).map(c_text).collect::<Result<_, _>>()?,
-        env: variables(of_account.into_iter().chain(of_task))?,
+        env: variables(of_account.into_iter().chain(tmp_dir).chain(of_task))?,
+        stdin: spawn.stdin,
         dir: c_text(&spawn.sandbox)?,
         own_dir: spawn.dir.as_ref().map(c_text).transpose()?,
         entry_files,
@@ -100,19 +106,20 @@ fn start_program(spawn: &Spawn, entry_files: &[File], child_pid: &ChildPid) -> R
 fn start_runtime(
     spawn: &Spawn,
     container: &Container,
-    guest: Option<(&str, &[String])>,
+    guest: Option<(&str, &Guest)>,
     entry_files: &[File],
     child_pid: &ChildPid,
 ) -> Result<Spawned> {
     let name = spawn.task.to_string();
-    let (command_line, overlay) = match guest {
-        Some((guest, words)) => (container.guest_command_line(&name, guest, words), None),
-        None => (container.command_line(&name), Some(&*container.mount_options)),
+    let (command_line, overlay, stdin) = match guest {
+        Some((label, guest)) => (container.guest_command_line(&name, label, guest), None, guest.stdin),
+        None => (container.command_line(&name), Some(&*container.mount_options), spawn.stdin),
     };
     let spec = ExecSpec {
         path: c_text(&container.runtime)?,
         args: command_line.iter().map(c_text).collect::<Result<_, _>>()?,
         env: variables([("PATH", DEFAULT_PATH.as_ref()), (SANDBOX_VARIABLE, spawn.sandbox.as_os_str())])?,
+        stdin,
         dir: c_text(&container.bundle)?,
         own_dir: None,
         entry_files,
@@ -134,8 +141,21 @@ fn variables<'a>(all: impl IntoIterator<Item = (&'a str, &'a OsStr)>) -> io::Res
     BTreeMap::from_iter(all).into_iter().map(assignment).collect()
 }
 
-/// Looks for the task's program in the sandbox, and then on the task's `PATH`.
-fn find_program(spawn: &Spawn) -> Result<PathBuf> {
+/// Finds the task's program, by a path that holds from the directory in which it starts.
+fn find_program(spawn: &Spawn, account: &Account) -> Result<PathBuf> {
+    let Some(dir) = &spawn.dir else { return search(spawn, Path::new("")) };
+    // The user may see what root does not, as in a home directory on NFS.
+    let found = account.act(|| {
+        // The process could not say whether its directory or its program is at fault.
+        spawn.sandbox.join(dir).join(".").metadata()?;
+        Ok(search(spawn, &spawn.sandbox.join(dir)))
+    });
+    let path = found.with_context(|| format!("cannot start in the folder {dir:?}"))??;
+    Ok(Some(spawn.sandbox.join(&path)).filter(|shipped| shipped.exists()).unwrap_or(path))
+}
+
+/// Looks for the task's program in the sandbox, and then on the task's `PATH`, whose relative parts begin at `start`.
+fn search(spawn: &Spawn, start: &Path) -> Result<PathBuf> {
     let program = &spawn.program;
     if program.contains('/') {
         return Ok(program.into());
@@ -144,7 +164,7 @@ fn find_program(spawn: &Spawn) -> Result<PathBuf> {
 
     let in_sandbox = Path::new(".").join(program);
     let on_path =
-        search_path.split(':').filter(|dir| !dir.is_empty()).map(|dir| Path::new(dir).join(program));
+        search_path.split(':').filter(|dir| !dir.is_empty()).map(|dir| start.join(dir).join(program));
     let found =
         [in_sandbox.clone()].into_iter().chain(on_path).find(|path| is_program(&spawn.sandbox.join(path)));
     // Running an uploaded file that is not executable gives the better error.
@@ -157,7 +177,9 @@ fn find_program(spawn: &Spawn) -> Result<PathBuf> {
 fn explain(error: &io::Error, spawn: &Spawn, path: &Path) -> anyhow::Error {
     let hint = match error.kind() {
         io::ErrorKind::PermissionDenied => "; is it executable?",
-        io::ErrorKind::NotFound if spawn.sandbox.join(path).exists() => {
+        io::ErrorKind::NotFound
+            if spawn.sandbox.join(spawn.dir.as_deref().unwrap_or(".")).join(path).exists() =>
+        {
             "; the interpreter that it names is missing, or its #! line ends in CRLF"
         }
         io::ErrorKind::NotFound => "; it must be on the agent's machine, or be shipped as a file",

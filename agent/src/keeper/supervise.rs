@@ -15,11 +15,13 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::attach::Door;
 use super::pipe::{self, Pipe, watch_readable};
 use super::probe::Prober;
 use super::process::{Child, reason_for, with_watchdog};
 use super::spares::{SPARE_LIFETIME, Spares};
 use super::start::{Started, start};
+use super::stdio::{Inlet, Ours};
 use super::{Progress, Spawn, groups, health};
 use crate::host::cgroups::{Cgroup, Counters};
 use crate::host::cleanup;
@@ -77,24 +79,30 @@ impl End {
 }
 
 /// Starts a task's process, watches it to its end, clears up after it, and reports each step.
-pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, report: impl Fn(Progress)) {
+pub(super) async fn supervise(
+    spawn: Spawn,
+    kill: &Kill,
+    door: &Door,
+    spares: &Arc<Spares>,
+    report: impl Fn(Progress),
+) {
     let own = spares.clone();
     let (mut spawn, started) = with_watchdog(move |child_pid| {
         let started = start(&spawn, &own, child_pid);
         (spawn, started)
     })
     .await;
+    // A task can run for months, and these can be large. Its guests need all the rest.
+    spawn.args = Vec::new();
+    let spawn = Arc::new(spawn);
     let Supervision { health_check, plain_check, .. } = &spawn.supervision;
     let probers = [(health_check, "health"), (plain_check, "check")]
-        .map(|(check, name)| check.as_ref().map(|_| Prober::new(&spawn, name)));
-    // A task can run for months, and these can be large.
-    spawn.args = Vec::new();
-    spawn.env = Vec::new();
+        .map(|(check, name)| check.as_ref().map(|_| Prober::new(spawn.clone(), name)));
 
     let End { reason, killed, cost, counters } = match started {
         Ok(started) => {
             let mut child = started.spawned.0.clone();
-            watch(started, &spawn, &probers, kill, &report).await.unwrap_or_else(|error| {
+            watch(started, &spawn, &probers, kill, door, &report).await.unwrap_or_else(|error| {
                 let _ = kill_process_group(child.pid, Signal::KILL);
                 tokio::task::spawn_blocking(move || child.wait());
                 // It has run, if only for a moment.
@@ -107,6 +115,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     };
     let at = Some(Clock::start().now());
     note_end(&spawn.sandbox);
+    door.close().await;
 
     // Nothing outlives the task, and its resources are not offered again before that is so.
     let is_spare = reason == Reason::Exited(0)
@@ -114,24 +123,26 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         && probers.iter().all(Option::is_none)
         && spawn.container.is_none()
         && counters.is_some_and(|counters| spares.offer(&spawn.cgroup, &spawn.limits, counters));
-    let Spawn { task, cgroup, container, .. } = spawn;
-    if is_spare {
-        report(Progress::Ended { reason, killed, cost, at });
-        sleep(SPARE_LIFETIME).await;
-        // It is empty, so this does not wait, and the keeper cannot end in between.
-        if let Some(cgroup) = spares.withdraw(&cgroup) {
-            cleanup::clear(task, &cgroup, None);
-        }
-        return;
-    }
-    if container.is_some() || !cgroup.dirs.is_empty() {
+    if !is_spare && (spawn.container.is_some() || !spawn.cgroup.dirs.is_empty()) {
+        let spawn = spawn.clone();
         blocking(move || {
-            let container = container.as_ref().map(|container| (&*container.bundle, &container.nest));
-            cleanup::clear(task, &cgroup, container);
+            let container = spawn.container.as_ref().map(|container| (&*container.bundle, &container.nest));
+            cleanup::clear(spawn.task, &spawn.cgroup, container);
         })
         .await;
     }
+    // Most are empty, and not worth another thread.
+    if let Some(dir) = spawn.tmp_dir.clone().filter(|dir| std::fs::remove_dir(dir).is_err()) {
+        blocking(move || cleanup::remove_tmp_dir(&dir)).await;
+    }
     report(Progress::Ended { reason, killed, cost, at });
+    if is_spare {
+        sleep(SPARE_LIFETIME).await;
+        // It is empty, so this does not wait, and the keeper cannot end in between.
+        if let Some(cgroup) = spares.withdraw(&spawn.cgroup) {
+            cleanup::clear(spawn.task, &cgroup, None);
+        }
+    }
 }
 
 /// Touches a sandbox, since for an agent that starts later its age counts from its time stamp.
@@ -144,16 +155,19 @@ fn note_end(sandbox: &Path) {
 /// Copies a process's output, runs its checks and measures it, until it has ended.
 async fn watch(
     started: Started,
-    spawn: &Spawn,
+    spawn: &Arc<Spawn>,
     [for_health, for_check]: &[Option<Prober>; 2],
     kill: &Kill,
+    door: &Door,
     report: &impl Fn(Progress),
 ) -> io::Result<End> {
-    let Started { spawned: (mut child, [stdout, stderr]), memory_alarm, mut meter } = started;
+    let Started { spawned: (mut child, Ours { input, output: [stdout, stderr] }), memory_alarm, mut meter } =
+        started;
     let exit = watch_readable(pidfd_open(child.pid, PidfdFlags::empty())?)?;
     let alarm = memory_alarm.map(watch_readable).transpose()?;
     let stdout = Pipe::new(stdout, Output::Stdout, spawn)?;
     let stderr = Pipe::new(stderr, Output::Stderr, spawn)?;
+    door.open(spawn.clone(), Inlet::new(input, spawn.stdin)?);
     report(Progress::Started);
 
     let (exited, of_exited) = watch::channel(());
@@ -190,6 +204,10 @@ async fn watch(
                 true
             }
             Cause::Exit => {
+                // The jobs that a shell leaves would keep its terminal open.
+                if child.has_terminal {
+                    child.kill_group();
+                }
                 exited.send_replace(());
                 tokio::select! {
                     biased;
@@ -255,6 +273,10 @@ async fn end_group(
 ) -> io::Result<ExitStatus> {
     let group = child.pid;
     if let Some((kill, grace)) = gently {
+        // A shell on a terminal ignores SIGTERM.
+        if child.has_terminal {
+            let _ = kill_process_group(group, Signal::HUP);
+        }
         // A stopped process must run to handle the signal.
         let _ = kill_process_group(group, Signal::TERM).and(kill_process_group(group, Signal::CONT));
         let all_gone = async {
@@ -266,7 +288,9 @@ async fn end_group(
         };
         tokio::select! {
             biased;
-            () = all_gone => return child.wait(),
+            () = all_gone => if !child.has_terminal {
+                return child.wait();
+            },
             () = kill.grace_period(grace) => {}
         }
     }

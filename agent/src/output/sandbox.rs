@@ -8,11 +8,13 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use rustix::fs::{AtFlags, Dir, FileType, ResolveFlags, statat};
+use anyhow::{anyhow, ensure};
+use rustix::fs::{Dir, Mode, OFlags, ResolveFlags, openat};
 use rustix::io::Errno;
-use tender_protocol::{SandboxPath, limits};
+use tender_protocol::messages::files::{Depth, FileInfo, FileKind};
+use tender_protocol::{SandboxPath, Time, limits};
 
 use crate::host::open_untrusted;
 
@@ -43,40 +45,108 @@ impl Sandbox {
 
     /// Opens a regular file.
     pub(crate) fn file(&self, path: &SandboxPath) -> anyhow::Result<File> {
-        let (file, metadata) = match self.open_beneath(path) {
-            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-                bail!("it leads out of the sandbox")
-            }
-            opened => opened?,
-        };
+        let (file, metadata) = self.open_beneath(path).map_err(explain)?;
         ensure!(metadata.is_file(), "it is not a regular file");
         ensure!(self.is_own(&metadata), "it is another user's");
         Ok(file)
     }
 
-    /// The size of each file at or below these paths that [`Sandbox::file`] would open, by its plainest name.
-    ///
-    /// A link to a directory is followed only if it is one of `roots`, as it may lead in a circle. The search stops
-    /// once it has more files than a master would take.
+    /// Lists a path, sorted. A link to a directory is followed only if it is that path, as it may lead in a circle.
+    pub(crate) fn list(&self, root: &SandboxPath, depth: Depth) -> anyhow::Result<Vec<FileInfo>> {
+        self.open_beneath(root).map_err(explain)?;
+        let files = self.walk(root, depth)?;
+        ensure!(files.len() <= limits::LISTED_FILES, "it holds more than {} files", limits::LISTED_FILES);
+        Ok(files)
+    }
+
+    /// The size of each file at or below these paths that [`Sandbox::file`] would open, by its plainest name. The
+    /// search stops once it has more files than a master would take.
     pub(crate) fn files_below(&self, roots: &[SandboxPath]) -> io::Result<BTreeMap<SandboxPath, u64>> {
-        let roots: BTreeSet<_> =
-            roots.iter().map(|root| plain_path(root.as_str(), "").unwrap_or(root.clone())).collect();
-        let mut pending: Vec<_> = roots.into_iter().map(|root| (root, true)).collect();
         let mut files = BTreeMap::new();
-        while files.len() <= limits::ARCHIVED_FILES
-            && let Some((path, may_enter)) = pending.pop()
-        {
-            let Some((file, metadata)) = unless_unreadable(self.open_beneath(&path))? else { continue };
-            if !self.is_own(&metadata) {
-                continue;
+        for root in BTreeSet::from_iter(roots) {
+            let found = self.walk(root, Depth::Tree)?;
+            if found.len() > limits::LISTED_FILES {
+                return Err(io::Error::other(format!(
+                    "a result holds more than {} files",
+                    limits::LISTED_FILES
+                )));
             }
-            if metadata.is_file() {
-                files.insert(path, metadata.len());
-            } else if metadata.is_dir() && may_enter {
-                pending.extend(unless_unreadable(children(&file, &path))?.unwrap_or_default());
+            files.extend(
+                found
+                    .into_iter()
+                    .filter(|file| file.kind == FileKind::File)
+                    .map(|file| (file.path, file.bytes)),
+            );
+            if files.len() > limits::ARCHIVED_FILES {
+                break;
             }
         }
         Ok(files)
+    }
+
+    /// Finds what is at a path, and stops once that is more than a listing may have.
+    fn walk(&self, root: &SandboxPath, depth: Depth) -> io::Result<Vec<FileInfo>> {
+        let root = root.join("").map_err(io::Error::other)?;
+        let Some((_, found)) = unless_unreadable(self.open_beneath(&root))? else { return Ok(Vec::new()) };
+        let mut files = vec![self.describe(root, &found)];
+        let mut next = 0;
+        while next < files.len() && files.len() <= limits::LISTED_FILES && (next == 0 || depth == Depth::Tree)
+        {
+            if files[next].kind == FileKind::Directory {
+                match unless_unreadable(self.children(&files[next].path))? {
+                    Some(children) if depth == Depth::Children => files = children,
+                    Some(children) => files.extend(children),
+                    None => files[next].kind = FileKind::Unreadable,
+                }
+            }
+            next += 1;
+        }
+        files.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(files)
+    }
+
+    /// What is directly in a directory.
+    fn children(&self, path: &SandboxPath) -> io::Result<Vec<FileInfo>> {
+        let (dir, _) = self.open_beneath(path)?;
+        let mut children = Vec::new();
+        for entry in Dir::read_from(&dir)?.take(limits::LISTED_FILES + 3) {
+            let entry = entry?;
+            let name = entry.file_name();
+            if name == c"." || name == c".." {
+                continue;
+            }
+            let itself = openat(&dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+            let Some(found) =
+                unless_unreadable(itself.map_err(io::Error::from).and_then(|fd| File::from(fd).metadata()))?
+            else {
+                continue;
+            };
+            // No reader could ask for a name that is too long or is not UTF-8, but it is not passed over in silence.
+            let Some(child) = name.to_str().ok().and_then(|name| path.join(name).ok()) else {
+                let nearest = path.join(&name.to_string_lossy()).unwrap_or_else(|_| path.clone());
+                children.push(FileInfo { kind: FileKind::Unreadable, ..self.describe(nearest, &found) });
+                continue;
+            };
+            let target =
+                if found.is_symlink() { unless_unreadable(self.open_beneath(&child))? } else { None };
+            let target = target.map(|(_, target)| target).filter(Metadata::is_file);
+            children.push(self.describe(child, &target.unwrap_or(found)));
+        }
+        Ok(children)
+    }
+
+    fn describe(&self, path: SandboxPath, found: &Metadata) -> FileInfo {
+        let kind = match found.file_type() {
+            kind if kind.is_symlink() => FileKind::Link,
+            _ if !self.is_own(found) => FileKind::Unreadable,
+            kind if kind.is_file() => FileKind::File,
+            kind if kind.is_dir() => FileKind::Directory,
+            _ => FileKind::Special,
+        };
+        let modified =
+            u64::try_from(found.mtime()).ok().map(|seconds| Time(0) + Duration::from_secs(seconds));
+        let bytes = if kind == FileKind::File { found.len() } else { 0 };
+        FileInfo { path, kind, bytes, mode: found.mode() & 0o777, modified }
     }
 
     fn open_beneath(&self, path: &SandboxPath) -> io::Result<(File, Metadata)> {
@@ -90,30 +160,12 @@ impl Sandbox {
     }
 }
 
-/// The paths in a directory, each with whether it is itself a directory and no link.
-///
-/// A name that is too long or is not UTF-8 is left out, since no reader could ask for it.
-fn children(dir: &File, path: &SandboxPath) -> io::Result<Vec<(SandboxPath, bool)>> {
-    let mut children = Vec::new();
-    for entry in Dir::read_from(dir)? {
-        let entry = entry?;
-        let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
-        let Some(child) = name.and_then(|name| plain_path(path.as_str(), name)) else { continue };
-        // Not every file system gives the type with the name.
-        let stat = statat(dir, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from);
-        match unless_unreadable(stat)?.map(|stat| FileType::from_raw_mode(stat.st_mode)) {
-            Some(FileType::Directory) => children.push((child, true)),
-            Some(FileType::RegularFile | FileType::Symlink) => children.push((child, false)),
-            _ => {}
-        }
+fn explain(error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::CrossesDevices {
+        anyhow!("it leads out of the sandbox")
+    } else {
+        error.into()
     }
-    Ok(children)
-}
-
-/// Joins a directory and a name, without `.` or repeated slashes. The sandbox itself has no such path.
-fn plain_path(dir: &str, name: &str) -> Option<SandboxPath> {
-    let parts: Vec<_> = dir.split('/').chain([name]).filter(|part| !matches!(*part, "" | ".")).collect();
-    parts.join("/").parse().ok()
 }
 
 fn unless_unreadable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -132,7 +184,7 @@ mod tests {
     use std::os::unix::ffi::OsStrExt;
     use std::os::unix::fs::symlink;
 
-    use rustix::fs::{CWD, Mode, mkfifoat};
+    use rustix::fs::{CWD, mkfifoat};
 
     use super::*;
 
@@ -175,6 +227,25 @@ mod tests {
         assert_eq!(listing(&sandbox, &["./out/", "out/a", "absent"]), "out/a:1 out/deep/b:2 out/inside:3");
         assert_eq!(listing(&sandbox, &["."]), "out/a:1 out/deep/b:2 out/inside:3 scratch:3");
         assert_eq!(listing(&sandbox, &["latest", "parent", "parent/secret", "out/pipe"]), "latest/b:2");
+    }
+
+    #[test]
+    fn a_listing_says_what_each_entry_is() {
+        let (_dir, sandbox) = sandbox();
+        let list = |path: &str, depth| match sandbox.list(&path.parse().unwrap(), depth) {
+            Ok(files) => {
+                Vec::from_iter(files.iter().map(|file| format!("{}:{:?}", file.path, file.kind))).join(" ")
+            }
+            Err(error) => error.to_string(),
+        };
+        assert_eq!(list(".", Depth::Children), "latest:Link out:Directory parent:Link scratch:File");
+        assert_eq!(list("./scratch", Depth::Children), "scratch:File");
+        assert_eq!(list("parent", Depth::Tree), "it leads out of the sandbox");
+        assert_eq!(
+            list("out/", Depth::Tree),
+            "out:Directory out/a:File out/caf\u{fffd}:Unreadable out/circle:Link out/dangling:Link out/deep:Directory \
+             out/deep/b:File out/inside:File out/outside:Link out/pipe:Special"
+        );
     }
 
     #[test]

@@ -24,7 +24,7 @@ use super::remote::Image;
 use crate::core::Launch;
 use crate::environment::ACCESS_FILE;
 use crate::host::accounts::Account;
-use crate::host::container::Container;
+use crate::host::container::{self, Container};
 use crate::output::results;
 use crate::storage::quotas;
 
@@ -132,9 +132,10 @@ impl Drop for SandboxBuilder {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) = (*self.is_kept.get_mut(), Handle::try_current()) {
             let (layout, task) = (&self.preparer.disk.host.layout, self.launch.task);
-            let made = [layout.results(task), self.sandbox.clone(), layout.bundle(task)];
+            let (made, bundle) = ([layout.results(task), self.sandbox.clone()], layout.bundle(task));
             // What this misses, the collector finds.
             runtime.spawn_blocking(move || {
+                let _ = container::remove_bundle(&bundle);
                 for path in made {
                     let _ = files::remove_tree(&path);
                 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use tender_net::InboxSender;
 use tender_protocol::{TaskId, VolumeId};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::core::TaskLimits;
 use crate::host::{Host, cleanup};
@@ -37,18 +37,21 @@ pub(crate) struct Live {
     pub(crate) limits: TaskLimits,
     /// A channel that closes when the task ends.
     pub(crate) end: watch::Sender<()>,
+    /// Told whenever the task is sent input, which it may be about to echo.
+    pub(crate) fed: Arc<Notify>,
     /// The fewest bytes that each of the task's volumes has held since the task started.
     pub(crate) least_in_volumes: HashMap<VolumeId, u64>,
 }
 
 impl Disk {
-    /// Removes the cgroups and bundles of tasks whose keeper has died. It blocks.
+    /// Removes the cgroups, bundles and temporary directories of tasks whose keeper has died. It blocks.
     pub(crate) fn clear_abandoned(&self, tasks: impl IntoIterator<Item = TaskId>) {
-        let Host { layout, cgroups, .. } = &*self.host;
+        let Host { layout, cgroups, tmp_dirs, .. } = &*self.host;
         for task in tasks {
             let bundle = layout.bundle(task);
             let nest = bundle.exists().then(|| cgroups.nest_for(task).1);
             cleanup::clear(task, &cgroups.cgroup_of(task), nest.as_ref().map(|nest| (&*bundle, nest)));
+            cleanup::remove_tmp_dir(&tmp_dirs.of(task));
         }
     }
 }

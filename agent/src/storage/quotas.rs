@@ -1,6 +1,7 @@
 //! Holding sandboxes and volumes to their sizes, by measuring them. Measuring blocks.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -14,7 +15,7 @@ use walkdir::WalkDir;
 
 use super::{Disk, REST_FACTOR};
 use crate::core::TaskLimits;
-use crate::host::container;
+use crate::host::{Host, container};
 use crate::input::Input;
 use crate::keeper::Report;
 
@@ -55,9 +56,15 @@ pub(crate) async fn check_at_end(report: Report, limits: TaskLimits, disk: Arc<D
     disk.inbox.send(Input::Checked(report)).await;
 }
 
-/// The space of a task's sandbox and of its changes to its image, without its logs and volumes.
+/// The space of a task's sandbox, of its changes to its image and of its `TMPDIR`, without its logs and volumes.
+///
+/// A `TMPDIR` on another file system takes nothing of the disk that the agent offers.
 pub(crate) fn taken_by(task: TaskId, disk: &Disk) -> Space {
-    space_in(&disk.host.layout.sandbox(task)) + space_in(&container::changes(&disk.host.layout.bundle(task)))
+    let Host { layout, tmp_dirs, .. } = &*disk.host;
+    let device = |dir: &Path| dir.symlink_metadata().ok().filter(Metadata::is_dir).map(|dir| dir.dev());
+    let tmp_dir = Some(tmp_dirs.of(task)).filter(|dir| device(dir) == device(layout.root()));
+    let dirs = [layout.sandbox(task), container::changes(&layout.bundle(task))].into_iter().chain(tmp_dir);
+    dirs.fold(Space::default(), |sum, dir| sum + space_in(&dir))
 }
 
 /// The limit on its sandbox or on a volume that a task is over, if any.

@@ -1,5 +1,6 @@
 //! The connection to the master, which the agent makes and keeps up. It is the agent's only way in or out.
 
+mod attach;
 mod reads;
 
 use std::io;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use tender_net::{Access, Control, LeaderDiscovery, Link, LinkError, Outbox};
 use tender_protocol::messages::PeerKind;
-use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::agent::{AgentRequest, ToAgent};
 use tender_protocol::{Term, limits};
 use tracing::warn;
 
@@ -68,19 +69,36 @@ async fn run_session(link: &Link, control: Control, has_joined: &mut bool, disk:
     tokio::select! {
         error = read_messages => error,
         error = outbox.deliver(send.stream()) => error,
-        error = accept_reads(link, disk) => error,
+        error = accept_requests(link, disk) => error,
     }
 }
 
-/// Serves each stream that the master opens to read a log or a file.
-async fn accept_reads(link: &Link, disk: &Arc<Disk>) -> io::Error {
+/// Serves each stream that the master opens.
+async fn accept_requests(link: &Link, disk: &Arc<Disk>) -> io::Error {
     loop {
         match link.connection().accept_bi().await {
             Ok(stream) => {
                 let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, link.version());
-                tokio::spawn(reads::serve(stream, disk.clone()));
+                tokio::spawn(serve(stream, disk.clone()));
             }
             Err(error) => return error.into(),
         }
+    }
+}
+
+/// Answers the one request that a stream carries. The master has checked the client's right to it.
+async fn serve(mut stream: Control, disk: Arc<Disk>) {
+    let Ok(request) = stream.receive.read().await else { return };
+    let client_left = stream.send.stream().stopped();
+    let answer = async {
+        match request {
+            AgentRequest::Read(read) => reads::answer(read, &mut stream.send, &disk).await,
+            AgentRequest::Attach(request) => attach::relay(request, &mut stream, &disk).await,
+        }
+    };
+    tokio::select! {
+        // If it fails, the client sees a stream without an end.
+        _ = answer => {}
+        _ = client_left => {}
     }
 }

@@ -1,4 +1,4 @@
-//! Serving a task's logs and files. The master has checked the reader's right to them.
+//! Serving a task's logs and files.
 
 use std::io;
 use std::sync::Arc;
@@ -7,15 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use quinn::SendStream;
+use tender_net::FrameWriter;
 use tender_net::transfer::{self, PIECE_BYTES};
-use tender_net::{Control, FrameWriter};
 use tender_protocol::messages::agent::TaskOutput;
 use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
-use tender_protocol::{Refusal, TaskId};
+use tender_protocol::{Refusal, TaskId, codec};
 use tender_sys::blocking;
 use tokio::io::AsyncSeekExt;
-use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
 use tracing::warn;
 
 use crate::output::listing;
@@ -23,27 +23,20 @@ use crate::output::logs::LogReader;
 use crate::output::sandbox::Sandbox;
 use crate::storage::Disk;
 
-/// A log that is followed is looked at again soon after it grew, and ever less often while it does not.
+/// A log that is followed is looked at again soon after it grew or its task was fed, and ever less often while it does not.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How many tasks' outputs are looked up at a time.
 const LISTED_TASKS: usize = 64;
 
-/// Answers the one read that a stream carries.
-pub(super) async fn serve(mut stream: Control, disk: Arc<Disk>) {
-    let Ok(read) = stream.receive.read().await else { return };
-    let reader_left = stream.send.stream().stopped();
-    tokio::select! {
-        // If it fails, the reader sees a stream without an end.
-        _ = answer(read, &mut stream.send, &disk) => {}
-        _ = reader_left => {}
-    }
-}
-
 /// Sends the log, the file or the list that a read asks for, or a refusal.
-async fn answer(read: Read, stream: &mut FrameWriter<SendStream>, disk: &Arc<Disk>) -> io::Result<()> {
+pub(super) async fn answer(
+    read: Read,
+    stream: &mut FrameWriter<SendStream>,
+    disk: &Arc<Disk>,
+) -> io::Result<()> {
     let Read { task, target, from } = read;
-    let live = disk.live.get(&task).map(|live| live.end.subscribe());
+    let live = disk.live.get(&task).map(|live| (live.end.subscribe(), live.fed.clone()));
     let layout = &disk.host.layout;
     let sandbox = layout.sandbox(task);
     if target != Target::Outputs && live.is_none() && !sandbox.exists() {
@@ -61,6 +54,19 @@ async fn answer(read: Read, stream: &mut FrameWriter<SendStream>, disk: &Arc<Dis
                 _ => from,
             };
             send_log(at(from), length, live.filter(|_| follow != Follow::No), stream).await
+        }
+        Target::Listing(path, depth) => {
+            let own = path.clone();
+            match blocking(move || Sandbox::open(&sandbox)?.list(&own, depth)).await {
+                Ok(files) => {
+                    stream.write(&Answer::Ok(Reply::Proceed)).await?;
+                    transfer::send_from(&codec::fixed::encode(&files), from, stream).await
+                }
+                Err(error) => {
+                    let why = format!("cannot list {:?} of {task}: {error}", path.as_str());
+                    stream.write(&Answer::Err(Refusal::NotFound(why))).await
+                }
+            }
         }
         Target::File(path) => {
             let own = path.clone();
@@ -112,7 +118,7 @@ async fn send_outputs(
 async fn send_log(
     mut reader: LogReader,
     length: impl Fn() -> io::Result<u64>,
-    mut live: Option<watch::Receiver<()>>,
+    mut live: Option<(watch::Receiver<()>, Arc<Notify>)>,
     stream: &mut FrameWriter<SendStream>,
 ) -> io::Result<()> {
     let mut pause = SHORTEST_PAUSE;
@@ -133,9 +139,10 @@ async fn send_log(
                 stream.write(&Piece::Data { offset, bytes: bytes.into() }).await?;
                 pause = SHORTEST_PAUSE;
             }
-            (Ok(None), Some(task)) => match timeout(pause, task.changed()).await {
-                Ok(_) => live = None,
-                Err(_) => pause = LONGEST_PAUSE.min(2 * pause),
+            (Ok(None), Some((task, fed))) => tokio::select! {
+                _ = task.changed() => live = None,
+                () = fed.notified() => pause = SHORTEST_PAUSE,
+                () = sleep(pause) => pause = LONGEST_PAUSE.min(2 * pause),
             },
             _ => {
                 if let Some(offset) = end.filter(|&end| sent < end) {

@@ -78,9 +78,9 @@ pub(super) async fn inspect(client: &Client, name: Name, format: Format) -> Resu
     print::table(&detail.driver_runs, columns)
 }
 
-fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 18] {
+fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 19] {
     let FrameworkDetail { framework, command, cost, .. } = detail;
-    let json::Framework { finished, failed, exit_status, .. } = framework.into();
+    let json::Framework { finished, failed, exit_status, cancelled_by, .. } = framework.into();
     let is_live = ending(detail).is_none();
     let scope = if is_live || framework.running > 0 { " (of its ended tasks only)" } else { "" };
     let unlisted =
@@ -91,6 +91,7 @@ fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 18] {
         ("Pool", Some(framework.pool.to_string())),
         ("Priority", Some(framework.priority.to_string())),
         ("State", Some(framework_state(framework.state).into())),
+        ("Cancelled", cancelled_by.map(|cause| format!("since {cause} did not succeed"))),
         ("Exit status", exit_status.map(|status| status.to_string())),
         ("Command", command.as_ref().map(ToString::to_string)),
         ("Submitted", Some(timestamp(framework.submitted))),

@@ -1,6 +1,7 @@
 //! The event loop of the scheduler's core: it keeps up the connection to the master.
 
 use std::mem::replace;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
 use tender_net::{Access, Control, LeaderDiscovery, Link, LinkError, Outbox};
@@ -14,6 +15,7 @@ use tracing::{debug, info, warn};
 
 use super::core::{CheckpointAnswer, Core, Delivery};
 use super::files::{self, Sources};
+use crate::sandbox::Route;
 use crate::{Driver, Error};
 
 /// Owns the event loop's task. Dropping it disconnects.
@@ -63,6 +65,17 @@ impl Connection {
         let mut event_loop = JoinSet::new();
         event_loop.spawn(stay_connected(access, shared.clone()));
         Connection { shared, _event_loop: event_loop }
+    }
+}
+
+/// A scheduler waits for the next leader, and makes its requests again.
+impl Route for Connection {
+    fn link(&self) -> Pin<Box<dyn Future<Output = Result<Link, Error>> + Send + '_>> {
+        Box::pin(async { Ok(self.shared.subscription().await?.0) })
+    }
+
+    fn retries(&self, error: &LinkError) -> bool {
+        !error.is_final()
     }
 }
 

@@ -1,20 +1,23 @@
 //! Handing a scheduler to the cluster.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tender_net::LeaderDiscovery;
+use tender_net::{LeaderDiscovery, Link, LinkError};
 use tender_protocol::crypto::Seal;
 use tender_protocol::messages::executor::TASK_VARIABLE;
-use tender_protocol::messages::request::{Reply, wrong_reply};
-use tender_protocol::messages::submission::{self, Receipt, Submission};
+use tender_protocol::messages::request::{Reply, Request, wrong_reply};
+use tender_protocol::messages::schedules::ScheduleView;
+use tender_protocol::messages::submission::{self, Dependency, Receipt, Submission};
+use tender_protocol::messages::views::{Ending, FrameworkState};
 use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
 use tender_sys::{Backoff, blocking};
 
 use super::files::{self, Source, Sources};
-use crate::{Access, Constraint, Error, Framework, Resources, SandboxPath, TaskId};
+use crate::{Access, Constraint, Error, Framework, FrameworkId, Resources, SandboxPath, TaskId, Timetable};
 
 const DEFAULT_RESOURCES: &str = "mem:64";
 /// What [`Driver::secret`] has sealed is in this file of the sandbox, and its key in this variable.
@@ -69,6 +72,7 @@ impl Driver {
             retries: 10,
             is_supervised: false,
             outstays_drains: false,
+            after: BTreeMap::new(),
         };
         Driver { wire, entries: Vec::new() }
     }
@@ -195,11 +199,49 @@ impl Driver {
         self
     }
 
+    /// Has it wait, holding nothing, until that framework has succeeded. If that one does not, this one is cancelled.
+    pub fn after(mut self, framework: FrameworkId) -> Self {
+        self.wire.after.insert(framework, Dependency::Success);
+        self
+    }
+
+    /// Has it wait, holding nothing, until that framework has ended in any way.
+    pub fn after_any(mut self, framework: FrameworkId) -> Self {
+        self.wire.after.entry(framework).or_insert(Dependency::AnyEnd);
+        self
+    }
+
     /// Submits the driver, and completes once most masters have stored it with its files. It may then have to wait for
     /// its turn.
     pub async fn submit(self, access: &Access, framework: Framework) -> Result<Receipt, Error> {
+        let info = Box::new(framework.into_info()?);
+        match self.hand_over(access, |driver| Submission::Framework(info, driver)).await? {
+            Reply::Submitted(receipt) => Ok(receipt),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// Has the masters submit the driver whenever the timetable says, each time as a framework of its own.
+    pub async fn schedule(
+        self,
+        access: &Access,
+        framework: Framework,
+        timetable: Timetable,
+    ) -> Result<Box<ScheduleView>, Error> {
+        let info = Box::new(framework.into_info()?);
+        match self.hand_over(access, |driver| Submission::Schedule(info, driver, timetable)).await? {
+            Reply::Schedule(Some(schedule)) => Ok(schedule),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// Sends the driver and its files in a submission, and tries again if the leader changes meanwhile.
+    async fn hand_over(
+        self,
+        access: &Access,
+        wrap: impl FnOnce(Box<submission::Driver>) -> Submission,
+    ) -> Result<Reply, Error> {
         let Driver { mut wire, entries } = self;
-        let info = framework.into_info()?;
         let found =
             blocking(|| entries.into_iter().map(SandboxEntry::scan).collect::<Result<Vec<_>, _>>()).await?;
         let mut sources = Sources::new();
@@ -207,7 +249,7 @@ impl Driver {
             sources.insert(file.blob, source);
             wire.process.files.push(file);
         }
-        let submission = Submission::Framework(Box::new(info), Box::new(wire));
+        let mut submission = wrap(Box::new(wire));
         submission.check()?;
 
         let mut discovery = LeaderDiscovery::start(access.clone(), PeerKind::Client, Term::default());
@@ -215,7 +257,11 @@ impl Driver {
         loop {
             let outcome = match discovery.leader().await {
                 Ok((link, _control)) => {
-                    let outcome = files::submit(&link, &submission, &sources).await;
+                    let outcome = async {
+                        drop_succeeded(&link, &mut submission).await?;
+                        files::submit(&link, &submission, &sources).await
+                    }
+                    .await;
                     link.hang_up().await;
                     outcome
                 }
@@ -224,17 +270,35 @@ impl Driver {
             };
             attempts += 1;
             match outcome {
-                Ok(Reply::Submitted(receipt)) => return Ok(receipt),
-                Ok(_) => return Err(wrong_reply()),
+                Ok(reply) => return Ok(reply),
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(error) if attempts == ATTEMPTS => {
-                    let why = format!("{error}; `tender frameworks` says whether it was submitted");
+                    let listing = if matches!(submission, Submission::Schedule(..)) {
+                        "schedules"
+                    } else {
+                        "frameworks"
+                    };
+                    let why = format!("{error}; `tender {listing}` says whether it was submitted");
                     return Err(Error::Unreachable(why));
                 }
                 Err(_) => backoff.wait().await,
             }
         }
     }
+}
+
+/// Leaves out the dependencies that have succeeded. Of an old one only the history knows that, and the log must not
+/// depend on the history.
+async fn drop_succeeded(link: &Link, submission: &mut Submission) -> Result<(), LinkError> {
+    let Submission::Framework(_, driver) = submission else { return Ok(()) };
+    for id in Vec::from_iter(driver.after.keys().copied()) {
+        if let Reply::FrameworkDetail(detail) = link.request(&Request::InspectFramework(id)).await?
+            && detail.framework.state == FrameworkState::Ended(Ending::Finished)
+        {
+            driver.after.remove(&id);
+        }
+    }
+    Ok(())
 }
 
 impl SandboxEntry {

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::codec;
+use tender_protocol::messages::files::Depth;
+use tender_protocol::messages::request::Target;
 use tender_protocol::messages::scheduler::FrameworkInfo;
 use tender_sys::{login_name, random_number};
 
-use crate::{Attributes, Command, Constraint, Invalid, Priority, Resources};
+use crate::{Attributes, Command, Constraint, Invalid, Priority, Resources, SandboxPath};
 
 /// A framework to be registered by [`Scheduler::connect`](crate::Scheduler::connect).
 #[derive(Clone, Debug)]
@@ -170,6 +172,13 @@ impl Demand {
     /// [`NeverStarted`](crate::TaskState::NeverStarted), and only then does its demand avoid such agents.
     pub fn to_run(mut self, command: &Command) -> Self {
         self.wire.version = self.wire.version.max(codec::version_needed(&command.0));
+        self
+    }
+
+    /// Only agents whose release can [list and save](crate::Sandbox::save) a sandbox's files are offered.
+    pub fn to_save_files(mut self) -> Self {
+        let listing = Target::Listing(SandboxPath::top(), Depth::Tree);
+        self.wire.version = self.wire.version.max(codec::version_needed(&listing));
         self
     }
 

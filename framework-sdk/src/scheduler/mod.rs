@@ -4,7 +4,7 @@
 mod connection;
 #[doc(hidden)]
 pub(crate) mod core;
-mod download;
+
 mod driver;
 mod events;
 mod files;
@@ -20,21 +20,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::messages::request::{
-    Follow, Holder, Read, Reply, Request, Reserve, Target, wrong_reply,
-};
+use tender_protocol::messages::request::{Follow, Holder, Reply, Request, Reserve, Target, wrong_reply};
+use tender_protocol::messages::secrets::{Owner, SecretView, SecretsRequest};
 use tender_protocol::messages::submission::Submission;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Output, Work, content};
 use tender_sys::{lock, login_name};
 
 use crate::{
-    AgentId, Amount, Attributes, DemandId, Error, FrameworkId, Refusal, Resources, TaskId, Volume, VolumeId,
-    Waiting,
+    AgentId, Amount, Attributes, DemandId, Download, Error, FrameworkId, Refusal, Resources, Sandbox, TaskId,
+    Volume, VolumeId, Waiting,
 };
 use connection::{Connection, Shared};
 
-pub use download::Download;
 pub use driver::Driver;
 pub use events::{Event, Events, Status};
 pub use files::Files;
@@ -188,14 +186,23 @@ impl Scheduler {
 
     /// Like [`Scheduler::output`], from the [offset](Download::offset) at which an earlier scheduler stopped.
     pub fn output_from(&self, task: TaskId, agent: AgentId, output: Output, offset: u64) -> Download {
-        let read = Read { task, target: Target::Log(output, Follow::Closely), from: offset };
-        Download::new(self.connection.clone(), agent, read)
+        self.sandbox(task, agent).read(Target::Log(output, Follow::Closely), offset)
     }
 
     /// Reads a file from a task's sandbox.
     pub fn download(&self, task: &Status, path: &str) -> Result<Download, Error> {
-        let read = Read { task: task.task, target: Target::File(path.parse()?), from: 0 };
-        Ok(Download::new(self.connection.clone(), task.agent, read))
+        Ok(self.sandbox(task.task, task.agent).file(path.parse()?))
+    }
+
+    /// Reaches into one of its tasks, to feed its standard input, or to list and save its files.
+    pub fn sandbox(&self, task: TaskId, agent: AgentId) -> Sandbox {
+        Sandbox::new(self.connection.clone(), task, agent)
+    }
+
+    /// Lists the secrets that its tasks can [have](Command::secret), without their values.
+    pub async fn secrets(&self) -> Result<Vec<SecretView>, Error> {
+        let request = Request::Secrets(Owner { user: None, login: login_name() }, SecretsRequest::List);
+        content!(self.request(&request).await? => Secrets, Error)
     }
 
     /// Why the framework's first unmet demand gets no offers; nothing if it has none.

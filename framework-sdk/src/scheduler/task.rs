@@ -7,7 +7,9 @@ use bytes::Bytes;
 use tender_protocol::messages::Secret;
 use tender_protocol::{ImageName, Login, Mount, Process, TaskSpec, Work};
 
-use crate::{Files, HealthCheck, Invalid, RemoteFile, Resources, SandboxPath, TaskId, VolumeId};
+use crate::{
+    Files, HealthCheck, Invalid, RemoteFile, Resources, SandboxPath, SecretRef, Stdin, TaskId, VolumeId,
+};
 
 /// The default time from SIGTERM to SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
@@ -57,6 +59,36 @@ impl Command {
     /// Sets an environment variable.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives it a secret of the framework's user, in the variable of that name. The masters add the value, which the
+    /// scheduler never sees. If there is no such secret, the task is [`Invalid`](crate::TaskState::Invalid).
+    ///
+    /// It needs agents of release 0.2.0; see [`Demand::to_run`](crate::Demand::to_run).
+    ///
+    /// ```
+    /// # use tender_sdk::{Command, SecretName};
+    /// let command = Command::new("./upload").secret("API_KEY".parse::<SecretName>()?);
+    /// # Ok::<(), tender_sdk::Invalid>(())
+    /// ```
+    pub fn secret(mut self, secret: impl Into<SecretRef>) -> Self {
+        self.0.secrets.push(secret.into());
+        self
+    }
+
+    /// Gives it a pipe or a terminal as its standard input, for [`Sandbox::feed`](crate::Sandbox::feed). By default it
+    /// reads nothing.
+    ///
+    /// It needs agents of release 0.2.0; see [`Demand::to_run`](crate::Demand::to_run).
+    pub fn stdin(mut self, stdin: Stdin) -> Self {
+        self.0.stdin = stdin;
+        self
+    }
+
+    /// Gives it a pipe as its standard input on an agent that is new enough for that, and nothing on any other.
+    pub fn prefer_pipe(mut self) -> Self {
+        self.0.prefers_pipe = true;
         self
     }
 
@@ -219,6 +251,12 @@ impl Image {
     /// What to show its registry, in place of what the agent has. The masters pass it on and do not store it.
     pub fn login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
         self.0.login = Some(Login { user: user.into(), password: Secret(password.into()) });
+        self
+    }
+
+    /// Logs in to its registry with a secret of the framework's user, whose value is `USER:PASSWORD`.
+    pub fn login_secret(mut self, secret: impl Into<SecretRef>) -> Self {
+        self.0.login_secret = Some(secret.into());
         self
     }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{ArgGroup, Args};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_sdk::{Access, Constraint, Driver, Error, Refusal, Resources};
@@ -14,18 +14,24 @@ const FILES_DIR: &str = "files";
 /// The flags that hand a framework to the cluster, and say where its driver runs.
 #[derive(Args, Default)]
 #[group(skip)]
+#[command(group(group()))]
 pub struct Detach {
     /// Hand it to the cluster, print its id and return; see `tender logs`, `tender wait` and `tender kill`
-    #[arg(short, long)]
+    #[arg(short, long, group = "detached")]
     pub detach: bool,
 
     /// What its driver holds [default: mem:64]
-    #[arg(long, requires = "detach", value_name = "RESOURCES")]
+    #[arg(long, requires = "detached", value_name = "RESOURCES")]
     pub driver_resources: Option<Resources>,
 
     /// Run its driver only on agents whose attributes meet this; may be repeated
-    #[arg(long = "driver-constraint", requires = "detach", value_name = "CONSTRAINT")]
+    #[arg(long = "driver-constraint", requires = "detached", value_name = "CONSTRAINT")]
     pub driver_constraints: Vec<Constraint>,
+}
+
+/// The group `detached`, of `--detach` and the flags that imply it.
+pub fn group() -> ArgGroup {
+    ArgGroup::new("detached").multiple(true)
 }
 
 impl Detach {

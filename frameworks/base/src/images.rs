@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tender_sdk::{Command, Image, ImageName, Login, Origin};
+use tender_sdk::{Command, Image, ImageName, Login, Origin, SecretName};
 
 /// An image with all that is needed to pull it, on any machine. A service's checkpoint stores it as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +12,9 @@ pub struct ImageSpec {
     pub name: ImageName,
     pub login: Option<Login>,
     pub uses_entrypoint: bool,
+    /// The secret that holds the login, in place of `login`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login_secret: Option<SecretName>,
 }
 
 /// Parses an image's name. A layout's path may be relative to `dir`, for agents that see the same files.
@@ -32,12 +35,15 @@ pub fn read_login(name: &ImageName, file: Option<&Path>) -> Result<Option<Login>
 
 /// The command that runs `words`: as arguments in the image if there is one, and otherwise as a program with its own.
 pub fn command(image: Option<&ImageSpec>, words: &[String]) -> Command {
-    let Some(ImageSpec { name, login, uses_entrypoint }) = image else {
+    let Some(ImageSpec { name, login, uses_entrypoint, login_secret }) = image else {
         return Command::new(words.first().cloned().unwrap_or_default()).args(words.iter().skip(1));
     };
     let mut image = Image::from(name.clone());
     if let Some(login) = login {
         image = image.login(&login.user, &login.password.0);
+    }
+    if let Some(secret) = login_secret {
+        image = image.login_secret(secret.clone());
     }
     Command::from_image(if *uses_entrypoint { image } else { image.without_entrypoint() }).args(words)
 }

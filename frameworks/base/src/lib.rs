@@ -1,10 +1,12 @@
 //! What the frameworks behind `tender run` and `tender service` share.
 //!
-//! [`detach`] hands a framework to the cluster, and [`images`] makes a command of an image as a user names it. The rest is
-//! about exit statuses and printing safely, which the command line uses too.
+//! [`detach`] hands a framework to the cluster, [`images`] makes a command of an image as a user names it, and [`secrets`]
+//! checks those that a user names. The command line uses the rest too: [`stdin`], exit statuses and printing safely.
 
 pub mod detach;
 pub mod images;
+pub mod secrets;
+pub mod stdin;
 
 use std::fmt::Display;
 use std::io::{self, Write};

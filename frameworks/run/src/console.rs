@@ -7,6 +7,7 @@ use std::mem::Discriminant;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use tender_framework_base::plain;
 use tender_sdk::{Reason, TaskState, Waiting};
 
 use super::job::{Failure, Job};
@@ -21,6 +22,7 @@ pub(super) struct Console {
     quiet: bool,
     cause_of_wait: Option<Discriminant<Waiting>>,
     has_noted_backlog: bool,
+    collection_notes: usize,
     failures_shown: HashSet<(TaskState, Option<Reason>, &'static str)>,
 }
 
@@ -32,7 +34,14 @@ impl Console {
             bar.set_style(style.expect("the template is valid").progress_chars("=> "));
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Console { bar, quiet, cause_of_wait: None, has_noted_backlog: false, failures_shown: HashSet::new() }
+        Console {
+            bar,
+            quiet,
+            cause_of_wait: None,
+            has_noted_backlog: false,
+            collection_notes: 0,
+            failures_shown: HashSet::new(),
+        }
     }
 
     /// A handle to the progress bar, for code that prints between its updates.
@@ -64,6 +73,14 @@ impl Console {
             self.has_noted_backlog = true;
             self.note("too many tasks are writing to follow all; some are printed only as others end");
         }
+    }
+
+    /// Tells of what was wrong with the first results, even for a quiet job.
+    pub(super) fn note_collected(&mut self, notes: Vec<String>) {
+        for note in notes.iter().take(MAX_FAILURES_SHOWN.saturating_sub(self.collection_notes)) {
+            say(&self.bar, plain(note));
+        }
+        self.collection_notes += notes.len();
     }
 
     pub(super) fn note_stop(&self, tasks: usize) {

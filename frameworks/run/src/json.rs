@@ -6,14 +6,85 @@ use std::any::TypeId;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
+use tender_framework_base::detach;
 use tender_sdk::{Amount, ImageName};
 
-use crate::JobSpec;
+use crate::setup::Setup;
+use crate::spec::JobSpec;
+use crate::sweep::{self, Sweep};
+
+/// The keys that hold what `tender run` reads from a file or from its standard input, with their types and descriptions.
+const CONTENT_KEYS: [(&str, &str, &str); 3] = [
+    ("each", "array", "Run a task for each of these items. The item replaces {} and is in TENDER_ITEM"),
+    (
+        "each_row",
+        "string",
+        "Run a task for each row of this CSV text. A cell replaces {COLUMN} and is in TENDER_ITEM_COLUMN",
+    ),
+    ("stdin", "string", "The standard input of the first task"),
+];
+
+impl Setup {
+    /// Reads a job that names no file of this machine.
+    pub fn from_json(mut object: Map<String, Value>) -> Result<Self> {
+        let items: Option<Vec<String>> = take(&mut object, "each")?;
+        let (rows, input): (Option<String>, Option<String>) =
+            (take(&mut object, "each_row")?, take(&mut object, "stdin")?);
+        let spec = JobSpec::from_json(&object)?;
+        let sweep = match (items, rows) {
+            (Some(_), Some(_)) => bail!("give only one of `each` and `each_row`"),
+            (Some(items), None) => {
+                Some(Sweep::of_items(items.iter().map(String::as_str), &spec.command).context("each")?)
+            }
+            (None, Some(rows)) => Some(
+                sweep::decode(rows.as_bytes())
+                    .and_then(|rows| Sweep::of_rows(&rows, &spec.command))
+                    .context("each_row")?
+                    .0,
+            ),
+            (None, None) => None,
+        };
+        Ok(Setup { stored_input: input.unwrap_or_default().into(), ..Setup::new(spec, sweep)? })
+    }
+
+    /// The JSON Schema of what [`Setup::from_json`] reads.
+    pub fn schema() -> Value {
+        let of_flag = |flag: &Arg| {
+            let default =
+                flag.get_default_values().first().map(|value| format!(" [default: {}]", value.display()));
+            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+            property(flag.get_id().as_str(), json_type(flag), &(help + &default.unwrap_or_default()))
+        };
+        let of_content = CONTENT_KEYS.map(|(key, kind, description)| property(key, kind, description));
+        json!({
+            "type": "object",
+            "description": "Each key means what its flag does for `tender run`. Sizes are in MiB.",
+            "properties": Map::from_iter(flags().get_arguments().map(of_flag).chain(of_content)),
+            "additionalProperties": false,
+            "examples": [{"command": ["sh", "-c", "echo $TENDER_TASK_INDEX"], "count": 2}],
+        })
+    }
+}
+
+fn take<T: DeserializeOwned>(object: &mut Map<String, Value>, key: &'static str) -> Result<Option<T>> {
+    serde_json::from_value(object.remove(key).unwrap_or_default()).context(key)
+}
+
+/// The schema of one key.
+fn property(key: &str, kind: &str, description: &str) -> (String, Value) {
+    let mut schema = match kind {
+        "array" => json!({"type": "array", "items": {"type": "string"}}),
+        "object" => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+        other => json!({"type": other}),
+    };
+    schema["description"] = description.into();
+    (key.into(), schema)
+}
 
 impl JobSpec {
-    /// Reads a job that names no file of this machine.
-    pub fn from_json(object: &Map<String, Value>) -> Result<Self> {
+    fn from_json(object: &Map<String, Value>) -> Result<Self> {
         let flags = flags();
         let mut named = Vec::new();
         let mut positional = Vec::new();
@@ -35,34 +106,11 @@ impl JobSpec {
         let matches = flags.try_get_matches_from(words).map_err(|error| brief(&error))?;
         Ok(JobSpec::from_arg_matches(&matches)?)
     }
-
-    /// The JSON Schema of what [`JobSpec::from_json`] reads.
-    pub fn schema() -> Value {
-        let property = |flag: &Arg| {
-            let mut schema = match json_type(flag) {
-                "array" => json!({"type": "array", "items": {"type": "string"}}),
-                "object" => json!({"type": "object", "additionalProperties": {"type": "string"}}),
-                other => json!({"type": other}),
-            };
-            let default =
-                flag.get_default_values().first().map(|value| format!(" [default: {}]", value.display()));
-            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
-            schema["description"] = (help + &default.unwrap_or_default()).into();
-            (flag.get_id().to_string(), schema)
-        };
-        json!({
-            "type": "object",
-            "description": "Each key means what its flag does for `tender run`. Sizes are in MiB.",
-            "properties": Map::from_iter(flags().get_arguments().map(property)),
-            "additionalProperties": false,
-            "examples": [{"command": ["sh", "-c", "echo $TENDER_TASK_INDEX"], "count": 2}],
-        })
-    }
 }
 
 /// The flags of [`JobSpec`], as a command of their own.
 fn flags() -> Command {
-    JobSpec::augment_args(Command::new("").no_binary_name(true))
+    JobSpec::augment_args(Command::new("").no_binary_name(true).group(detach::group()))
 }
 
 /// The JSON Schema type of a flag's key.

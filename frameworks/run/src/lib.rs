@@ -1,31 +1,48 @@
 //! The framework for batch jobs, behind `tender run`. It reaches the cluster only through the SDK's public API.
 //!
-//! A [`JobSpec`] says what to run. `job` decides which task is next and `exclusions` which agents to avoid; neither has IO.
-//! `schedule` joins them to a scheduler, while `output` prints the tasks' logs and `console` the job's progress.
+//! A `spec` says what to run. With what [`Options`] read on the submitter's machine, such as a `sweep`, it becomes a
+//! [`Setup`]. `job` decides which task is next and `exclusions` which agents to avoid; neither has IO. `scheduler` joins
+//! them to the cluster. Beside it, `feeder` passes the standard input on, `output` prints the tasks' logs, `collector`
+//! fetches their files, and `console` shows the job's progress.
+
+pub mod collector;
 
 mod console;
+mod detached;
 mod exclusions;
+mod feeder;
+mod hints;
+mod indexes;
 mod job;
 mod json;
+mod options;
 mod output;
-mod schedule;
+mod scheduler;
+mod setup;
 mod spec;
+mod summary;
+mod sweep;
 
 use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_framework_base::{detach, signal_status, unless_pipe_closed};
+use tender_framework_base::{detach, secrets, signal_status, unless_pipe_closed};
 use tender_sdk::program::{self, blocking};
-use tender_sdk::{Access, Driver, Inheritance, Receipt, Scheduler, stop_signal};
+use tender_sdk::{Access, Driver, Inheritance, Scheduler, stop_signal};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use schedule::Ending;
+use feeder::Feeder;
+use scheduler::Host;
+use summary::Ending;
 
-pub use spec::{JobSpec, Options};
+pub use detached::{Handed, submit};
+pub use job::index_of;
+pub use options::{Attached, Mode, Options};
+pub use setup::Setup;
 
 /// How long, beyond their grace period, killed tasks are given to report their ends and their last output.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,23 +52,25 @@ pub const DRIVE: &str = "drive-job";
 
 /// Runs a job from this process until it ends, or `first_signal` comes, and gives the status to exit with.
 pub async fn run(
-    options: Options,
+    setup: Setup,
+    attached: Attached,
     access: &Access,
     first_signal: impl Future<Output = u8>,
 ) -> Result<ExitCode> {
-    let command = options.spec.command(options.quiet);
+    prepare(&setup, access).await?;
     let mut first_signal = pin!(first_signal);
     let mut signal = 0;
     let stop = async { signal = first_signal.as_mut().await };
-    let Some((scheduler, events)) = Scheduler::connect_unless(access, options.spec.framework(), stop).await?
+    let Some((scheduler, events)) = Scheduler::connect_unless(access, setup.spec.framework(), stop).await?
     else {
         return Ok(signal_status(signal));
     };
 
-    let stop_timeout = options.spec.grace + REPORT_TIMEOUT;
+    let stop_timeout = setup.spec.grace + REPORT_TIMEOUT;
     let (interrupt, on_interrupt) = oneshot::channel();
-    let job =
-        schedule::run(options, command, scheduler.clone(), events, Inheritance::default(), on_interrupt);
+    let host = if attached.is_local { Host::PrivateCluster } else { Host::Submitter };
+    let connection = (scheduler.clone(), events, Inheritance::default());
+    let job = scheduler::run(setup, host, attached.feeder, connection, on_interrupt);
     let mut job = pin!(conclude(job, scheduler.clone()));
     let signal = tokio::select! {
         status = &mut job => return Ok(status),
@@ -71,26 +90,23 @@ pub async fn run(
     Ok(signal_status(signal))
 }
 
-/// Hands a job to the cluster. `program` is a `tender` of this release, which drives it there.
-pub async fn submit(options: &Options, program: Driver, access: &Access) -> Result<Receipt> {
-    let spec = &options.spec;
-    let shape = spec.shape([])?;
-    spec.demand(spec.count, &shape).check()?;
-    spec.command(options.quiet).check(&shape)?;
-    let driver = options.detach.driver(program, DRIVE, options, &options.files, access)?;
-    Ok(driver.submit(access, spec.framework()).await?)
+/// Checks that the job's secrets exist, and makes the directory for its results.
+async fn prepare(setup: &Setup, access: &Access) -> Result<()> {
+    secrets::require(&setup.spec.all_secrets(), setup.spec.user.as_ref(), access).await?;
+    if let Some(into) = &setup.into {
+        std::fs::create_dir_all(into).map_err(program::about("cannot create", into))?;
+    }
+    Ok(())
 }
 
 /// Runs the job whose driver this process is.
 pub async fn drive(access: Access) -> Result<ExitCode> {
-    let (mut options, files): (Options, _) = detach::read_submission()?;
-    options.files = files;
-    options.is_driver = true;
-    let (scheduler, events, inheritance) = Scheduler::resume(&access, options.spec.framework()).await?;
-    let command = options.spec.command(options.quiet);
+    let (setup, source) = detached::take_up()?;
+    let connection = Scheduler::resume(&access, setup.spec.framework()).await?;
+    let scheduler = connection.0.clone();
     // Nothing interrupts a driver. Dropping the sender would.
     let (_sender, interrupt) = oneshot::channel();
-    let job = schedule::run(options, command, scheduler.clone(), events, inheritance, interrupt);
+    let job = scheduler::run(setup, Host::Driver, Feeder::new(source, false), connection, interrupt);
     Ok(conclude(job, scheduler).await)
 }
 

@@ -1,79 +1,33 @@
-//! The flags of `tender run`: what a job is, which may also come over HTTP, and how this machine runs it.
+//! What a job is, as the flags of `tender run` or the keys of the HTTP API say it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use tender_framework_base::detach::Detach;
+
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::text::parse_duration;
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Framework, Gang, ImageName, Invalid, Kind, Login, Name,
-    PoolPath, Priority, RemoteFile, Resources, User, VolumeId, limits, program,
+    PoolPath, Priority, RemoteFile, Resources, SandboxPath, SecretName, Timetable, User, VolumeId, limits,
+    program,
 };
 
-/// A job, and how it is run. A detached job's driver gets these options from its submitter.
-#[derive(Args, Serialize, Deserialize)]
-#[command(about = None, long_about = None)]
-pub struct Options {
-    /// Use a private cluster on this machine, which ends with the command
-    #[arg(long, conflicts_with = "detach")]
-    pub local: bool,
-    #[command(flatten)]
-    #[serde(skip)]
-    pub detach: Detach,
-    #[command(flatten)]
-    pub(crate) spec: JobSpec,
-    /// A file or directory to copy into each task's sandbox; may be repeated
-    #[arg(long = "file", value_name = "PATH")]
-    #[serde(skip)]
-    pub(crate) files: Vec<PathBuf>,
-    /// Log in to the image's registry as this file says, such as ~/.docker/config.json [default: as the agent does]
-    #[arg(long, value_name = "FILE", requires = "image")]
-    #[serde(skip)]
-    registry_auth: Option<PathBuf>,
-    /// Print neither the tasks' output nor progress, only errors
-    #[arg(short, long)]
-    pub(crate) quiet: bool,
-    /// Whether this process is the driver of a detached job, and so keeps a checkpoint.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub(crate) is_driver: bool,
-}
+use crate::indexes::Indexes;
 
-impl Options {
-    /// The options of a job that needs no file of this machine.
-    pub fn new(spec: JobSpec, detach: Detach) -> Self {
-        Options {
-            local: false,
-            detach,
-            spec,
-            files: Vec::new(),
-            registry_auth: None,
-            quiet: false,
-            is_driver: false,
-        }
-    }
-
-    /// Reads the login for the job's image from the file that `--registry-auth` names, if any.
-    pub fn read_registry_login(&mut self) -> Result<()> {
-        if let Some(image) = &self.spec.image {
-            self.spec.login = images::read_login(image, self.registry_auth.as_deref())?;
-        }
-        Ok(())
-    }
-}
+/// How the names of Tender's own variables begin. The submitter's would give the tasks their access, or another task's id.
+pub(crate) const OWN_PREFIX: &str = "TENDER_";
 
 /// A job: its command, how many tasks run that, and what each holds.
 ///
-/// Each field but `login` is a flag of `tender run`, and by [`JobSpec::from_json`] a key of the HTTP API. A flag
-/// that reads the submitter's machine belongs in [`Options`] instead.
+/// Each field but `login` is a flag of `tender run`, and a key of the HTTP API. A flag that reads the submitter's
+/// machine belongs in [`Options`](crate::Options) instead.
 #[derive(Args, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
 #[group(skip)]
-pub struct JobSpec {
+pub(crate) struct JobSpec {
     /// The framework's name [default: the program's]
     #[arg(long)]
     name: Option<Name>,
@@ -92,7 +46,7 @@ pub struct JobSpec {
 
     /// For operators: the user to run as [default: your own]
     #[arg(long)]
-    user: Option<User>,
+    pub(super) user: Option<User>,
 
     /// CPUs for each task
     #[arg(long, default_value = "1", allow_negative_numbers = true, value_parser = amount_of(Kind::Cpus))]
@@ -114,13 +68,21 @@ pub struct JobSpec {
     #[arg(long, value_parser = resource_list)]
     resources: Option<String>,
 
-    /// How many tasks to run; each has its number, from 0, in TENDER_TASK_INDEX
-    #[arg(long, default_value_t = 1)]
-    pub(super) count: u64,
+    /// How many tasks to run; each has its number, from 0, in TENDER_TASK_INDEX [default: 1]
+    #[arg(long)]
+    pub(super) count: Option<u64>,
+
+    /// Run only the tasks with these numbers, as in 7,23,30-39
+    #[arg(long, value_name = "LIST", conflicts_with = "gang")]
+    pub(super) indexes: Option<Indexes>,
 
     /// Start all the tasks together, with their hosts in TENDER_GANG_HOSTS; if one fails, all do
     #[arg(long)]
     pub(super) gang: bool,
+
+    /// End the gang, successfully, when task 0 succeeds
+    #[arg(long, requires = "gang", conflicts_with = "soft_gang_timeout")]
+    pub(super) gang_leader: bool,
 
     /// Fail if there has been room for only a part of the gang for this long
     #[arg(long, value_name = "DURATION", requires = "gang", value_parser = parse_duration)]
@@ -147,19 +109,59 @@ pub struct JobSpec {
     /// Run in this OCI image: from a registry, as in debian:12, or from a layout on the agents' machines, as in
     /// oci:/srv/images/app:v1
     #[arg(long, value_name = "REF", value_parser = |text: &str| images::parse_name(text, Path::new("")))]
-    image: Option<ImageName>,
+    pub(super) image: Option<ImageName>,
 
     /// Run the program itself, and not as arguments to the image's entrypoint
     #[arg(long, requires = "image")]
     no_entrypoint: bool,
 
+    /// Log in to the image's registry with this secret, whose value is USER:PASSWORD
+    #[arg(long, value_name = "NAME", requires = "image")]
+    registry_secret: Option<SecretName>,
+
     /// The login for the image's registry, once it has been read from `--registry-auth`.
     #[arg(skip)]
-    login: Option<Login>,
+    pub(super) login: Option<Login>,
 
-    /// A variable for the tasks' environment; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
-    env: Vec<(String, String)>,
+    /// A variable for the tasks' environment; may be repeated. NAME alone passes yours on
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub(super) env: Vec<(String, String)>,
+
+    /// A secret from `tender secret set`, for the variable of that name; may be repeated
+    #[arg(long = "secret", value_name = "NAME")]
+    secrets: Vec<SecretName>,
+
+    /// Start the tasks in this directory of the agents' machines or of the image [default: the sandbox]
+    #[arg(long = "chdir", value_name = "DIR")]
+    pub(super) dir: Option<String>,
+
+    /// A file or directory in each task's sandbox that is a result; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub(super) collect: Vec<SandboxPath>,
+
+    /// Begin each line of output with its task's number
+    #[arg(long)]
+    pub(super) tag: bool,
+
+    /// Wait until this job has succeeded, and be cancelled if it does not; may be repeated. It implies --detach
+    #[arg(long, value_name = "JOB", group = "detached")]
+    pub(super) after: Vec<Name>,
+
+    /// Wait until this job has ended in any way; may be repeated. It implies --detach
+    #[arg(long, value_name = "JOB", group = "detached")]
+    pub(super) after_any: Vec<Name>,
+
+    /// Run the job whenever this cron expression says, as in '30 2 * * *'. It implies --detach
+    #[arg(long, value_name = "CRON", group = "detached", conflicts_with_all = ["after", "after_any"])]
+    schedule: Option<String>,
+
+    /// The schedule's time zone, as in Europe/Berlin [default: this machine's, and over HTTP UTC]
+    #[arg(long, value_name = "ZONE", requires = "schedule")]
+    pub(super) timezone: Option<String>,
+
+    /// Start a scheduled run even while earlier ones are running
+    #[arg(long, requires = "schedule")]
+    overlap: bool,
 
     /// Use only agents whose attributes meet this, as in rack=r1,r2 or rack!=r1; may be repeated
     #[arg(long = "constraint", value_name = "CONSTRAINT")]
@@ -180,7 +182,7 @@ pub struct JobSpec {
 
     /// The program and its arguments [default: those of the image]
     #[arg(required_unless_present = "image", trailing_var_arg = true, value_name = "PROGRAM")]
-    command: Vec<String>,
+    pub(super) command: Vec<String>,
 }
 
 fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<Amount, Invalid> + Clone {
@@ -190,6 +192,16 @@ fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<Amount, Invalid> + Clone {
 /// Checks a list of resources but keeps its text, which is later read as changes to what the other flags give.
 fn resource_list(text: &str) -> Result<String, Invalid> {
     text.parse::<Resources>().map(|_| text.into())
+}
+
+/// Parses `NAME=VALUE`, or takes the value of a bare `NAME` from this process's environment.
+fn variable(text: &str) -> Result<(String, String)> {
+    if text.is_empty() || text.contains('=') {
+        return program::variable(text).map_err(anyhow::Error::msg);
+    }
+    ensure!(!text.starts_with(OWN_PREFIX), "no variable that begins with {OWN_PREFIX} is passed on");
+    let value = std::env::var_os(text).context("it is not set here; write NAME=VALUE")?;
+    Ok((text.into(), value.into_string().ok().context("its value is not UTF-8")?))
 }
 
 /// Parses `NAME[:PLACE]`.
@@ -249,26 +261,42 @@ impl JobSpec {
         if let Some(max_time) = self.max_time {
             demand = demand.max_time(max_time);
         }
+        if !self.collect.is_empty() {
+            demand = demand.to_save_files();
+        }
         let demand = self.constraints.iter().cloned().fold(demand, Demand::constraint);
         self.prefer.iter().map(Name::as_str).fold(demand, Demand::prefer)
     }
 
-    /// The command that every task runs, as yet without the uploaded files, the volumes and the task's index.
-    pub(super) fn command(&self, quiet: bool) -> Command {
-        let uses_entrypoint = !self.no_entrypoint;
-        let image =
-            self.image.clone().map(|name| ImageSpec { name, login: self.login.clone(), uses_entrypoint });
-        let mut command = images::command(image.as_ref(), &self.command).grace(self.grace);
+    /// Whether the flags have the job wait on the masters, and so imply `--detach`.
+    pub(super) fn starts_later(&self) -> bool {
+        self.schedule.is_some() || !self.after.is_empty() || !self.after_any.is_empty()
+    }
+
+    pub(super) fn timetable(&self) -> Option<Timetable> {
+        let timetable = Timetable::new(self.schedule.as_ref()?).overlap(self.overlap);
+        Some(self.timezone.iter().fold(timetable, Timetable::zone))
+    }
+
+    /// The secrets that the tasks need.
+    pub(super) fn all_secrets(&self) -> Vec<SecretName> {
+        self.secrets.iter().chain(&self.registry_secret).cloned().collect()
+    }
+
+    /// The command that runs these words, with all that the flags say of every task.
+    pub(super) fn command(&self, words: &[String]) -> Command {
+        let image = self.image.clone().map(|name| ImageSpec {
+            name,
+            login: self.login.clone(),
+            uses_entrypoint: !self.no_entrypoint,
+            login_secret: self.registry_secret.clone(),
+        });
+        let mut command = images::command(image.as_ref(), words).grace(self.grace);
         command = self.fetch.iter().cloned().fold(command, Command::fetch);
-        for (name, value) in &self.env {
-            command = command.env(name, value);
-        }
-        if let Some(max_time) = self.max_time {
-            command = command.max_time(max_time);
-        }
-        if !quiet {
-            command = command.announce_output();
-        }
-        command.env("TENDER_TASK_COUNT", self.count.to_string())
+        command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
+        command = self.secrets.iter().cloned().fold(command, Command::secret);
+        command = self.collect.iter().cloned().fold(command, Command::result);
+        command = self.dir.iter().fold(command, Command::current_dir);
+        self.max_time.into_iter().fold(command, Command::max_time)
     }
 }

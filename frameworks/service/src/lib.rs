@@ -39,12 +39,13 @@ const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Hands a service to the cluster, or changes the one of its name. `program` is a `tender` of this release.
 pub async fn submit(
-    service: &ServiceSpec,
+    service: &mut ServiceSpec,
     files: &[PathBuf],
     detach: &Detach,
     program: Driver,
     access: &Access,
 ) -> Result<Receipt> {
+    service.pin_secrets(access).await?;
     // The replicas are to outlive any fault of their driver.
     let driver = detach.driver(program, DRIVE, service, files, access)?.supervise().retries(u32::MAX);
     Ok(driver.submit(access, service.framework()).await?)
@@ -60,7 +61,8 @@ pub async fn drive(access: Access) -> Result<()> {
 }
 
 /// Runs the scheduler in this process, until a signal ends the service or another process takes it over.
-pub async fn run(service: ServiceSpec, files: Vec<PathBuf>, access: &Access) -> Result<ExitCode> {
+pub async fn run(mut service: ServiceSpec, files: Vec<PathBuf>, access: &Access) -> Result<ExitCode> {
+    service.pin_secrets(access).await?;
     let mut signal = pin!(stop_signal()?);
     let mut early_signal = 0;
     let stop = async { early_signal = signal.as_mut().await };

@@ -22,6 +22,9 @@ const FIRST_REVIEW: Duration = Duration::from_millis(50);
 /// How often the master is asked again once a cause is known.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 
+/// How often the master is asked whether a secret has changed.
+const SECRETS_INTERVAL: Duration = Duration::from_secs(2);
+
 /// A service in progress, with its connection.
 struct ServiceScheduler {
     scheduler: Scheduler,
@@ -46,6 +49,10 @@ pub(super) async fn run(
     files.sort_by(|one, other| one.file_name().cmp(&other.file_name()));
     for path in files {
         service.template.files.push(scheduler.ship(path).await?);
+    }
+    if !service.template.secrets.is_empty() {
+        // They may have changed since the file was applied.
+        service.template.follow_secrets(&scheduler.secrets().await?);
     }
     let running =
         inheritance.tasks.iter().filter(|task| task.state == TaskState::Running && task.health.is_good());
@@ -114,6 +121,7 @@ impl ServiceScheduler {
     async fn serve(mut self) -> Result<()> {
         let mut decision = Some(Instant::now() + DECISION_DELAY);
         let mut review = None;
+        let mut secrets_due = self.versions.has_secrets().then(|| Instant::now() + SECRETS_INTERVAL);
         loop {
             let soon = |decision: Option<Instant>| {
                 let latest = Instant::now() + DECISION_DELAY;
@@ -127,6 +135,12 @@ impl ServiceScheduler {
                     decision = soon(decision);
                 }
                 () = sleep_until(decision) => decision = self.decide().await?,
+                () = sleep_until(secrets_due) => {
+                    if self.follow_secrets().await? {
+                        decision = soon(decision);
+                    }
+                    secrets_due = Some(Instant::now() + SECRETS_INTERVAL);
+                }
                 () = sleep_until(review.filter(|_| self.placer.is_waiting())) => {
                     self.placer.review(self.versions.target()).await?;
                     decision = soon(decision);
@@ -136,6 +150,22 @@ impl ServiceScheduler {
             let interval = if self.placer.cause_of_wait().is_none() { FIRST_REVIEW } else { REVIEW_INTERVAL };
             review = self.placer.is_waiting().then(|| review.unwrap_or(Instant::now() + interval));
         }
+    }
+
+    /// Begins an update if a secret has a new value, and says whether it has.
+    async fn follow_secrets(&mut self) -> Result<bool> {
+        let healthy =
+            self.plan.replicas().filter(|replica| replica.is_healthy()).map(|replica| replica.index);
+        let running = BTreeSet::from_iter(healthy).len() as u32;
+        if !self.versions.follow_secrets(&self.scheduler.secrets().await?, running) {
+            return Ok(false);
+        }
+        say("a secret has changed");
+        self.events.checkpoint(self.versions.encode())?;
+        self.events.checkpointed().await?;
+        self.plan.retarget(target_of(self.versions.target()), Instant::now());
+        self.last_failure = None;
+        Ok(true)
     }
 
     /// Handles an event, and says whether it was an offer that the placer used.

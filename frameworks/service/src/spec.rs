@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tender_framework_base::images::{self, ImageSpec};
+use tender_framework_base::secrets;
+use tender_sdk::client::SecretView;
 use tender_sdk::{
-    Amount, Command, Constraint, Demand, FileName, Files, Framework, HealthCheck, Name, PoolPath, Priority,
-    RemoteFile, Resources, User, VolumeId,
+    Access, Amount, Command, Constraint, Demand, FileName, Files, Framework, HealthCheck, Name, PoolPath,
+    Priority, RemoteFile, Resources, SecretRef, User, VolumeId,
 };
 
 /// A checked service. Its driver gets it as JSON, and the master compares that to tell whether a service has changed.
@@ -42,6 +45,9 @@ pub(super) struct Template {
     pub(super) command: Vec<String>,
     pub(super) image: Option<ImageSpec>,
     pub(super) env: BTreeMap<String, String>,
+    /// The secrets in its environment, each with the revision that its replicas get once that is known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) secrets: Vec<SecretRef>,
     /// The uploaded files. The list is empty until the scheduler has uploaded them.
     pub(super) files: Vec<Files>,
     pub(super) remote_files: Vec<RemoteFile>,
@@ -73,6 +79,15 @@ impl ServiceSpec {
         self.rollout.timeout + self.rollout.settle
     }
 
+    /// Checks that the service's secrets exist, and notes their revisions. So a new value makes it another service.
+    pub(super) async fn pin_secrets(&mut self, access: &Access) -> Result<()> {
+        let Template { secrets, image, .. } = &self.template;
+        let login = image.as_ref().and_then(|image| image.login_secret.clone());
+        let names = Vec::from_iter(secrets.iter().map(|secret| secret.name.clone()).chain(login));
+        self.template.follow_secrets(&secrets::require(&names, self.user.as_ref(), access).await?);
+        Ok(())
+    }
+
     pub(super) fn framework(&self) -> Framework {
         let framework =
             tender_framework_base::framework(self.name.as_str(), self.pool.as_ref(), self.user.as_ref());
@@ -86,6 +101,7 @@ impl Template {
         let mut command =
             images::command(self.image.as_ref(), &self.command).grace(self.grace).stop_delay(self.stop_delay);
         command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
+        command = self.secrets.iter().cloned().fold(command, Command::secret);
         command = self.files.iter().fold(command, Command::files);
         command = self.remote_files.iter().cloned().fold(command, Command::fetch);
         if let Some(check) = &self.health {
@@ -98,7 +114,19 @@ impl Template {
     }
 
     pub(super) fn demand(&self, tasks: usize, shape: Resources) -> Demand {
-        self.constraints.iter().cloned().fold(Demand::new(tasks as u64, shape), Demand::constraint)
+        let demand = Demand::new(tasks as u64, shape).to_run(&self.command(0, &[]));
+        self.constraints.iter().cloned().fold(demand, Demand::constraint)
+    }
+
+    /// Takes the latest revision of each of its secrets, and says whether any was another. One that has been removed
+    /// keeps its revision, since no new replica could start.
+    pub(super) fn follow_secrets(&mut self, latest: &[SecretView]) -> bool {
+        let mut has_changed = false;
+        for secret in &mut self.secrets {
+            let revision = secrets::revision_of(&secret.name, latest).or(secret.revision);
+            has_changed |= std::mem::replace(&mut secret.revision, revision) != revision;
+        }
+        has_changed
     }
 
     /// The resources of a replica that has these volumes.

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tender_sdk::Files;
+use tender_sdk::client::SecretView;
 
 use super::spec::Template;
 
@@ -10,7 +11,7 @@ use super::spec::Template;
 const FORMAT: u32 = 1;
 
 /// A template, with the number by which its replicas are named.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Versions {
     format: u32,
     /// The highest number that a version has had.
@@ -54,10 +55,16 @@ impl Versions {
             let standing = VersionState::OnTrial;
             return Ok(Versions { format: FORMAT, last_number: 1, latest, fallback: None, standing, retry });
         };
+        Ok(old.updated(template, retry, running))
+    }
+
+    /// The versions once this template is the latest.
+    fn updated(self, template: Template, retry: Option<u64>, running: u32) -> Self {
+        let old = self;
         let is_retried =
             matches!(old.standing, VersionState::Rejected(_)) && retry.is_some() && retry != old.retry;
         if old.latest.template == template && !is_retried {
-            return Ok(Versions { retry, ..old });
+            return Versions { retry, ..old };
         }
         let mut fallback = if old.standing == VersionState::Proven { Some(old.latest) } else { old.fallback };
         let proven = fallback.take_if(|proven| proven.template == template);
@@ -65,7 +72,21 @@ impl Versions {
         let latest =
             proven.unwrap_or(Version { number: old.last_number + 1, template, predecessors: running });
         let last_number = old.last_number.max(latest.number);
-        Ok(Versions { format: FORMAT, last_number, latest, fallback, standing, retry })
+        Versions { format: FORMAT, last_number, latest, fallback, standing, retry }
+    }
+
+    /// Makes a new version if a secret of the latest has another value now, and says whether it has.
+    pub(super) fn follow_secrets(&mut self, secrets: &[SecretView], running: u32) -> bool {
+        let mut template = self.latest.template.clone();
+        let has_changed = template.follow_secrets(secrets);
+        if has_changed {
+            *self = self.clone().updated(template, self.retry, running);
+        }
+        has_changed
+    }
+
+    pub(super) fn has_secrets(&self) -> bool {
+        !self.latest.template.secrets.is_empty()
     }
 
     fn decode(checkpoint: &[u8]) -> Result<Self> {

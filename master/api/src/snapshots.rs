@@ -59,6 +59,7 @@ impl Snapshots {
         match change {
             Request::Drain(..) | Request::MarkGone(_) => self.agents.outdate(),
             Request::KillFramework(_)
+            | Request::KillSchedule(_)
             | Request::Override(_)
             | Request::RevokeToken { .. }
             | Request::ApplyPolicy

@@ -9,7 +9,8 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use tender_net::{Link, LinkError, Pieces};
-use tender_protocol::{Refusal, limits};
+use tender_protocol::messages::files::FileInfo;
+use tender_protocol::{Refusal, codec, limits};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::caller::Caller;
@@ -47,6 +48,15 @@ impl Transfer {
             Ok::<_, LinkError>(bytes.map(|bytes| (bytes, (transfer, text))))
         });
         ([(CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(body)).into_response()
+    }
+
+    /// Reads the listing of a sandbox to its end.
+    pub(super) async fn list(&self, mut pieces: Pieces) -> Result<Vec<FileInfo>, LinkError> {
+        let mut listing = Vec::new();
+        while let Some((_, bytes)) = self.if_signed_in(pieces.next().await?)? {
+            listing.extend_from_slice(&bytes);
+        }
+        Ok(codec::fixed::decode(&listing).map_err(|error| Refusal::Violation(error.to_string()))?)
     }
 
     /// Streams a file as an attachment, which a browser saves and never shows or runs.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tender_protocol::codec::Versioned;
-use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::agent::{AgentRequest, ToAgent, ToMaster};
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::messages::submission::Submission;
@@ -133,8 +133,8 @@ pub enum RequestAction {
     Receive(User, Blob),
     ReceivePolicy,
     Send(User, Blob),
-    /// Pass the read to the agent on this session.
-    Relay(SessionId, Read),
+    /// Pass the request to the agent on this session.
+    Relay(SessionId, AgentRequest),
     Masters(MastersRequest),
     ReceiveSubmission,
     /// Bring a submission's files to most of the masters.

@@ -1,7 +1,8 @@
-//! Masters and tokens.
+//! Masters, tokens and secrets.
 
 use serde::Serialize;
 use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::secrets::SecretView;
 use tender_protocol::messages::views::{MasterState, MasterView, TokenView};
 use utoipa::ToSchema;
 
@@ -57,6 +58,28 @@ impl From<&TokenView> for Token {
             user: text(token.rights.user()),
             groups: groups.iter().map(ToString::to_string).collect(),
             created: timestamp(token.created),
+        }
+    }
+}
+
+/// A user's secret, without its value.
+#[derive(Serialize, ToSchema)]
+pub struct Secret {
+    name: String,
+    user: String,
+    /// A number that rises whenever the secret is given another value.
+    revision: u64,
+    #[schema(format = DateTime)]
+    changed: String,
+}
+
+impl From<&SecretView> for Secret {
+    fn from(SecretView { name, user, revision, changed }: &SecretView) -> Self {
+        Secret {
+            name: name.to_string(),
+            user: user.to_string(),
+            revision: *revision,
+            changed: timestamp(*changed),
         }
     }
 }

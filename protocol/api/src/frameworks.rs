@@ -45,6 +45,8 @@ pub struct Framework {
     detached: bool,
     /// The exit status of a detached framework that has finished, or of any that has failed.
     pub exit_status: Option<u8>,
+    /// The framework whose success this one waited for in vain, if that is why it was killed.
+    pub cancelled_by: Option<String>,
     /// The keys and values that the framework's scheduler has published.
     report: BTreeMap<String, String>,
     /// Why the framework waits. A listing has this only with `why=true`.
@@ -67,7 +69,7 @@ pub fn framework_state(state: FrameworkState) -> &'static str {
         FrameworkState::Starting => "starting",
         FrameworkState::Ended(Ending::Failed(_)) => "failed",
         FrameworkState::Ended(Ending::Finished) => "finished",
-        FrameworkState::Ended(Ending::Killed) => "killed",
+        FrameworkState::Ended(Ending::Killed | Ending::Cancelled(_)) => "killed",
         FrameworkState::Ended(Ending::TimedOut) => "timed-out",
     }
 }
@@ -95,6 +97,10 @@ impl From<&FrameworkView> for Framework {
             exit_status: match framework.state {
                 FrameworkState::Ended(Ending::Finished) if framework.is_detached => Some(0),
                 FrameworkState::Ended(Ending::Failed(status)) => Some(status),
+                _ => None,
+            },
+            cancelled_by: match framework.state {
+                FrameworkState::Ended(Ending::Cancelled(cause)) => Some(cause.to_string()),
                 _ => None,
             },
             report: pairs(&framework.report),
@@ -168,6 +174,9 @@ impl Why {
     pub fn new(framework: &FrameworkView, waiting: Option<Waiting>) -> Self {
         use FrameworkState::{Disconnected, Ended, Queued, Starting};
         match (framework.state, waiting) {
+            (Ended(Ending::Cancelled(cause)), _) => {
+                Why::plain(false, &format!("It was cancelled, since {cause} did not succeed."))
+            }
             (Ended(_), _) => Why::plain(false, "It has ended."),
             (Disconnected, _) => Why::plain(true, "Its scheduler is not connected, so it gets no offers."),
             (Starting, _) => {
@@ -178,6 +187,7 @@ impl Why {
                 )
             }
             (Queued, None) => Why::plain(true, "Its driver is being launched."),
+            (_, Some(cause @ Waiting::After { .. })) => Why::of("It", &cause),
             (Queued, Some(cause)) if !names_driver(&cause) => Why::of("Its driver", &cause),
             (_, Some(cause)) => Why::of("It", &cause),
             (_, None) if framework.pending > 0 => {

@@ -10,8 +10,10 @@ mod access;
 mod accounting;
 mod agents;
 mod autoscale;
+mod files;
 mod frameworks;
 mod pools;
+mod schedules;
 mod spreadsheet;
 mod tasks;
 
@@ -23,14 +25,16 @@ use tender_protocol::messages::records::CommandLine;
 use tender_protocol::{Amount, Kind, Quantities, Time};
 use utoipa::ToSchema;
 
-pub use access::{Master, Token};
+pub use access::{Master, Secret, Token};
 pub use accounting::{Usage, UsageRow, usage_csv};
 pub use agents::{AGENT_STATES, Agent, Reservation, Volume, agent_state};
 pub use autoscale::{Autoscale, Decision, by_group};
+pub use files::File;
 pub use frameworks::{
     Address, ENDED_STATES, Framework, FrameworkDetail, LIVE_STATES, Service, Why, framework_state,
 };
 pub use pools::{Policy, Pool, sort_as_tree};
+pub use schedules::Schedule;
 pub use tasks::{Task, TaskDetail, usage};
 
 /// Amounts of resources, by name. `mem` and `disk` are in MiB.

@@ -83,6 +83,19 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     }
 }
 
+/// Passes messages on from one stream to another, each in its own version, until either fails or the first ends.
+pub async fn relay<T: Serialize + DeserializeOwned>(
+    from: &mut FrameReader<impl AsyncRead + Unpin>,
+    to: &mut FrameWriter<impl AsyncWrite + Unpin>,
+    mut on_each: impl FnMut(),
+) -> io::Result<()> {
+    while let Some(frame) = from.frames.next().await {
+        to.write(&from.decode::<T>(&frame?)?).await?;
+        on_each();
+    }
+    Ok(())
+}
+
 /// What a message needed, if a write has failed because the peer's version lacks that.
 pub fn too_new(error: &io::Error) -> Option<TooNew> {
     error.get_ref()?.downcast_ref().copied()

@@ -15,7 +15,7 @@ mod outbox;
 
 pub use access::{Access, AccessError};
 pub use discovery::LeaderDiscovery;
-pub use frames::{FrameReader, FrameWriter, too_new};
+pub use frames::{FrameReader, FrameWriter, relay, too_new};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Control, Dialled, Link, LinkError, Welcome};
 pub use outbox::Outbox;

@@ -37,6 +37,15 @@ pub async fn send(
     }
 }
 
+/// Sends what is in memory as a file, from this offset on.
+pub async fn send_from(
+    content: &[u8],
+    offset: u64,
+    stream: &mut FrameWriter<impl AsyncWrite + Unpin>,
+) -> io::Result<()> {
+    send(content.get(offset as usize..).unwrap_or_default(), offset, stream).await
+}
+
 /// Receives a blob, for as long as `has_space` says that a directory can take so many bytes. The file appears at `path`
 /// only once it is whole and matches its hash.
 pub async fn receive(

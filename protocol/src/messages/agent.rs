@@ -7,15 +7,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Secret;
+use super::attach::Attach;
 use super::records::{CommandLine, TaskRecord};
-use super::request::Target;
-use crate::codec::Versioned;
+use super::request::{Read, Target};
+use crate::codec::{Versioned, support};
 use crate::{
     AgentEpoch, Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Reason, Resources,
-    Status, TaskId, TaskKind, TaskSpec, TaskState, Time, User, Version, VolumeId,
+    SecretName, Status, TaskId, TaskKind, TaskSpec, TaskState, Time, User, Version, VolumeId,
 };
 
 /// What an agent tells the master.
@@ -59,6 +60,9 @@ pub enum ToAgent {
         volumes: Vec<(VolumeId, Amount)>,
         /// A driver's token, to be put in an access file.
         token: Option<Secret>,
+        /// The values of the secrets in its environment, which the agent must not write down.
+        #[since(2)]
+        secrets: Vec<(SecretName, Secret)>,
     },
     /// Kills a task. It has a reason if that is the cluster's doing and not the owner's.
     Kill(TaskId, #[since(2, optional)] Option<Reason>),
@@ -82,6 +86,32 @@ pub enum ToAgent {
     /// Send each end that is still kept as [`ToMaster::Unrecorded`] again, as the leader has had no room for some.
     #[since(2)]
     RepeatUnrecorded,
+}
+
+/// The first message on a stream that the master opens to an agent. In version 1 it is a bare [`Read`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub enum AgentRequest {
+    Read(Read),
+    Attach(Attach),
+}
+
+impl Serialize for AgentRequest {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Read(read) if !support::has::<2>() => read.serialize(to),
+            _ => {
+                support::need::<2>();
+                Self::serialize(self, to)
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for AgentRequest {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if support::has::<2>() { Self::deserialize(from) } else { Read::deserialize(from).map(Self::Read) }
+    }
 }
 
 /// Who an agent is, as it tells each leader.

@@ -1,6 +1,7 @@
 //! The bytes of every variant of every message. `golden/wire-N.txt` has the lines that are new in version N, and never
 //! changes once that version has been released.
 
+mod jobs;
 mod past;
 
 use std::fmt::Debug;
@@ -72,6 +73,9 @@ fn process() -> Process {
             plain_check: None,
         },
         results: vec![of("r")],
+        stdin: Stdin::Null,
+        prefers_pipe: true,
+        secrets: Vec::new(),
     }
 }
 
@@ -212,7 +216,7 @@ impl Samples {
             Waiting::AgentFault { agent: of("n"), why: text() },
             Waiting::AtUserMaximum { user: of("u"), pool: of("p"), kind: Kind::Mem, held: of("1"), needed: of("3"), maximum: of("2") },
             Waiting::AtMostWorkers { workers: 2, otherwise: Box::new(Waiting::Busy { shape: resources(), standing: contended }) },
-            Waiting::BeyondMaxTime { asked: WHILE, most: WHILE },
+            Waiting::BeyondMaxTime { asked: WHILE, most: WHILE }, Waiting::After { frameworks: vec![(TASK.framework, of("f"))], count: 2 },
         ]);
         // Only fields that the first version leaves out have these types.
         if self.version > Version::FIRST {
@@ -283,7 +287,7 @@ impl Samples {
         ]);
         self.variants("ToAgent", vec![
             ToAgent::Registered(EPOCH),
-            ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())) },
+            ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())), secrets: vec![] },
             ToAgent::Kill(TASK, Some(Reason::Drained)),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
@@ -308,8 +312,11 @@ impl Samples {
             priority: Priority::High, labels: of("a:b"), agent_wait: 2 * WHILE, key: 11, is_service: true,
             alias: Some(Alias { name: "a".into(), note: DATA }),
         };
-        let driver = Driver { process: process(), resources: resources(), constraints: vec![of("a")], retries: 2, is_supervised: false, outstays_drains: true };
-        self.variants("Submission", vec![Submission::Framework(info.clone().into(), driver.into()), Submission::Files([BLOB].into())]);
+        let driver = Driver { process: process(), resources: resources(), constraints: vec![of("a")], retries: 2, is_supervised: false, outstays_drains: true, after: [].into() };
+        self.variants("Submission", vec![
+            Submission::Framework(info.clone().into(), driver.clone().into()), Submission::Files([BLOB].into()),
+            Submission::Schedule(info.clone().into(), driver.into(), jobs::timetable()),
+        ]);
         self.variants("Submitted", vec![Submitted::New, Submitted::Changed, Submitted::Unchanged]);
         let demand = Demand { constraints: vec![of("a")], preferred: vec![of("n")], ..Demand::new(1, resources()) };
         self.add("Demand", Demand { version: Version(2), max_time: Some(WHILE), ..demand.clone() });
@@ -359,7 +366,7 @@ impl Samples {
     fn requests(&mut self) {
         let (framework, log) = (TASK.framework, Target::Log(Output::Stderr, Follow::Closely));
         self.variants("Follow", vec![Follow::No, Follow::Yes, Follow::Closely]);
-        self.variants("Target", vec![log.clone(), Target::File(of("f")), Target::Tail(Output::Stdout, Follow::No), Target::Outputs]);
+        self.variants("Target", vec![log.clone(), Target::File(of("f")), Target::Tail(Output::Stdout, Follow::No), Target::Outputs, jobs::listing()]);
         self.variants("Piece", vec![
             Piece::Data { offset: 1, bytes: DATA }, Piece::End, Piece::Failed(Refusal::Superseded),
         ]);
@@ -390,7 +397,8 @@ impl Samples {
             Request::FindService(of("f"), lookup), Request::Totals, Request::History(Span::Hour, AT),
             Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
             Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())), Request::Amend(of("f"), WHILE),
-            Request::ResumeOutput(2), Request::Usage(past::usage_query()), Request::HistoryFault,
+            Request::ResumeOutput(2), Request::Usage(past::usage_query()), Request::HistoryFault, Request::Attach(AGENT, jobs::attach()),
+            jobs::set_secret(), Request::Schedules(Some(ScheduleId(1))), Request::FindSchedule(of("f"), Lookup::default()), Request::KillSchedule(ScheduleId(1)),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -452,7 +460,7 @@ impl Samples {
             MasterState::Leader, MasterState::Follower, MasterState::CatchingUp, MasterState::Unreachable,
         ]);
         self.variants("MadeBy", vec![MadeBy::Agent, MadeBy::Operator, MadeBy::User(of("u"))]);
-        self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut, Ending::Failed(3)]);
+        self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut, Ending::Failed(3), Ending::Cancelled(TASK.framework)]);
         self.variants("FrameworkState", vec![
             FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),
             FrameworkState::Queued, FrameworkState::Starting,
@@ -500,7 +508,8 @@ impl Samples {
             Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }), Reply::Totals(totals),
             Reply::History(vec![sample]), Reply::Events(history::Events { follow_gap: true, events, next: EVENT }),
             Reply::Link(Secret("s".into())), Reply::Autoscale(Box::new(autoscale)), Reply::Usage(past::usage_report()),
-            Reply::HistoryFault(Some("why".into())),
+            Reply::HistoryFault(Some("why".into())), Reply::Attached(3), jobs::secrets(),
+            Reply::Schedules(Page { rows: vec![jobs::schedule()], next: Some(ScheduleId(1)) }), Reply::Schedule(Some(jobs::schedule().into())),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));
@@ -516,6 +525,7 @@ fn samples(version: Version) -> Vec<Sample> {
     samples.requests();
     samples.replies();
     samples.past();
+    samples.jobs();
     samples.all
 }
 

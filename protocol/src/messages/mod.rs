@@ -8,9 +8,11 @@
 
 #[doc(hidden)]
 pub mod agent;
+pub mod attach;
 pub mod autoscale;
 #[doc(hidden)]
 pub mod executor;
+pub mod files;
 #[cfg(test)]
 mod golden;
 pub mod history;
@@ -18,6 +20,8 @@ pub mod records;
 pub mod request;
 #[doc(hidden)]
 pub mod scheduler;
+pub mod schedules;
+pub mod secrets;
 pub mod submission;
 pub mod usage;
 pub mod views;

@@ -7,8 +7,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use super::attach::Attach;
 use super::autoscale::AutoscaleView;
+use super::files::Depth;
 use super::history::{EventId, Events, Sample, Span, Totals};
+use super::schedules::ScheduleView;
+use super::secrets::{Owner, SecretView, SecretsRequest};
 use super::submission::Receipt;
 use super::usage::{UsageQuery, UsageReport};
 use super::views::{
@@ -18,7 +22,8 @@ use super::views::{
 use crate::codec::Versioned;
 use crate::{
     AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, Output, PoolPath, Priority, Refusal,
-    Resources, SandboxPath, TaskId, TaskState, Time, TokenId, User, Volume, VolumeId, Waiting, limits,
+    Resources, SandboxPath, ScheduleId, TaskId, TaskState, Time, TokenId, User, Volume, VolumeId, Waiting,
+    limits,
 };
 
 /// What the master sends back for a [`Request`].
@@ -173,6 +178,21 @@ pub enum Request {
     /// Says why the history is not being kept in full, if it is not.
     #[since(2)]
     HistoryFault,
+    /// Connects to a process of a running task on this agent. The master checks the right to it.
+    #[since(2)]
+    Attach(AgentId, Attach),
+    /// Lists or changes a user's secrets.
+    #[since(2)]
+    Secrets(Owner, SecretsRequest),
+    /// Lists a page of the schedules, after this one.
+    #[since(2)]
+    Schedules(Option<ScheduleId>),
+    /// Finds the schedule that an id or a name means, if it means one.
+    #[since(2)]
+    FindSchedule(Name, Lookup),
+    /// Ends a schedule, and kills its live runs.
+    #[since(2)]
+    KillSchedule(ScheduleId),
 }
 
 /// What decides whose framework a name means.
@@ -381,6 +401,18 @@ pub enum Reply {
     /// The answer to [`Request::HistoryFault`].
     #[since(2)]
     HistoryFault(Option<String>),
+    /// The process is attached, and has been given this many bytes of input so far.
+    #[since(2)]
+    Attached(u64),
+    /// The answer to [`SecretsRequest::List`].
+    #[since(2)]
+    Secrets(Vec<SecretView>),
+    /// The answer to [`Request::Schedules`].
+    #[since(2)]
+    Schedules(Page<ScheduleView, ScheduleId>),
+    /// The schedule that was made or found; nothing if the name means none.
+    #[since(2)]
+    Schedule(Option<Box<ScheduleView>>),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.
@@ -475,6 +507,9 @@ pub enum Target {
     #[doc(hidden)]
     #[since(2)]
     Outputs,
+    /// The [listing](super::files::FileInfo) of a path in the task's sandbox.
+    #[since(2)]
+    Listing(SandboxPath, Depth),
 }
 
 /// Whether the reader of a log waits for more.

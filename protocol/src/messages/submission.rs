@@ -4,13 +4,15 @@
 //! The second answer lists the files that the leader lacks, and the pieces of each follow in that order. The third
 //! comes once most masters have the files, and the submission is stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::scheduler::FrameworkInfo;
+use super::schedules::Timetable;
+use super::views::Ending;
 use crate::codec::Versioned;
-use crate::limits::{DRIVER_BYTES, KEPT_FILES};
+use crate::limits::{DEPENDENCIES, DRIVER_BYTES, KEPT_FILES};
 use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, codec, invalid};
 
 /// What a client hands to the masters to keep.
@@ -21,10 +23,13 @@ pub enum Submission {
     Framework(Box<FrameworkInfo>, Box<Driver>),
     /// The files to keep for the calling scheduler's framework, in place of those that it named before.
     Files(BTreeSet<Blob>),
+    /// A framework that the cluster is to submit whenever it is due.
+    #[since(2)]
+    Schedule(Box<FrameworkInfo>, Box<Driver>, Timetable),
 }
 
 /// How to run a detached framework's scheduler as a task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Driver {
     /// The scheduler's command and files.
     pub process: Process,
@@ -38,6 +43,26 @@ pub struct Driver {
     pub is_supervised: bool,
     /// Whether it stays on a draining agent until the deadline, and does not move as soon as it can.
     pub outstays_drains: bool,
+    /// The frameworks that must end before it first runs.
+    #[since(2)]
+    pub after: BTreeMap<FrameworkId, Dependency>,
+}
+
+/// What a framework needs of one that it waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=AnyEnd)]
+pub enum Dependency {
+    /// That one must succeed. If it does not, this one is cancelled.
+    Success,
+    /// That one may end in any way.
+    AnyEnd,
+}
+
+impl Dependency {
+    /// Whether this ending lets the framework that waits go ahead.
+    pub fn is_met_by(self, ending: Ending) -> bool {
+        self == Dependency::AnyEnd || ending == Ending::Finished
+    }
 }
 
 /// Says that a submission is stored.
@@ -76,7 +101,7 @@ impl Submission {
     /// The files that the masters must have before they store the submission.
     pub fn files(&self) -> BTreeSet<Blob> {
         match self {
-            Submission::Framework(_, driver) => driver.files(),
+            Submission::Framework(_, driver) | Submission::Schedule(_, driver, _) => driver.files(),
             Submission::Files(files) => files.clone(),
         }
     }
@@ -84,7 +109,13 @@ impl Submission {
     /// Checks the rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
         match self {
-            Submission::Framework(_, driver) => driver.check(),
+            Submission::Framework(info, driver) if info.is_service && !driver.after.is_empty() => {
+                Err(invalid!("a service cannot wait for other frameworks"))
+            }
+            Submission::Schedule(info, driver, _) if info.is_service || !driver.after.is_empty() => {
+                Err(invalid!("a schedule's runs cannot be services, or wait for other frameworks"))
+            }
+            Submission::Framework(_, driver) | Submission::Schedule(_, driver, _) => driver.check(),
             Submission::Files(files) if files.len() > KEPT_FILES => {
                 Err(invalid!("a framework can have at most {KEPT_FILES} files kept"))
             }
@@ -113,6 +144,10 @@ impl Driver {
         self.process.check(&self.resources)?;
         if !self.resources.volumes().is_empty() {
             Err(invalid!("a driver cannot have a volume"))
+        } else if self.process.all_secrets().next().is_some() {
+            Err(invalid!("a driver cannot have its user's secrets; only its tasks can"))
+        } else if self.after.len() > DEPENDENCIES {
+            Err(invalid!("a framework can wait for at most {DEPENDENCIES} others"))
         } else if codec::encoded_len(self) > DRIVER_BYTES {
             Err(invalid!("a driver's arguments, environment and file names are over {DRIVER_BYTES} bytes"))
         } else {

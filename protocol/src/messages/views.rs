@@ -288,6 +288,9 @@ pub enum Ending {
     TimedOut,
     /// The framework's scheduler gave this exit status, or its driver crashed too often.
     Failed(u8),
+    /// The framework never ran, since it waited for this one to succeed, and that did not.
+    #[since(2, instead = Ending::Killed)]
+    Cancelled(FrameworkId),
 }
 
 /// A task, as listings show it.

@@ -225,6 +225,14 @@ pub enum Waiting {
         /// The pool's `max_time`.
         most: Duration,
     },
+    /// The framework is to run after others, which have yet to end.
+    #[since(2, instead = self.as_driver_behind())]
+    After {
+        /// The first few of those, with their names.
+        frameworks: Vec<(FrameworkId, Name)>,
+        /// How many there are.
+        count: u64,
+    },
 }
 
 impl Waiting {
@@ -241,6 +249,12 @@ impl Waiting {
             }
             other => other,
         }
+    }
+
+    /// The nearest that release 0.1.0 can say of a wait for other frameworks.
+    fn as_driver_behind(&self) -> Self {
+        let first = if let Self::After { frameworks, .. } = self { frameworks.first() } else { None };
+        first.map_or(Self::ForItsTurn, |(id, _)| Self::DriverBehind(*id))
     }
 
     /// Why it waits on the agents that there are, leaving aside that the autoscaler may add no more.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::units::{amount, amounts, compared, counted, span};
 use super::{Waiting, crowding};
-use crate::{Amount, Constraint, Kind};
+use crate::{Amount, Constraint, FrameworkId, Kind, Name};
 
 /// A reason to wait, for people. Each part is a clause without a capital or a full stop, and its wording may change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -161,6 +161,7 @@ impl Waiting {
             Self::Recovering => because("a new master does not know yet what counts against its max_running")
                 .remedy("that is settled when the agents have said what is running"),
 
+            Self::After { frameworks, count } => after(frameworks, *count),
             Self::DriverLimit { pool, kind, held, limit } => {
                 let place = pool.as_ref().map(|pool| format!(" in the pool {pool}")).unwrap_or_default();
                 let [held, limit] = compared(kind, [*held, *limit]);
@@ -187,6 +188,16 @@ impl Waiting {
             Self::AtMostWorkers { workers, otherwise } => at_most_workers(*workers, otherwise),
         }
     }
+}
+
+fn after(frameworks: &[(FrameworkId, Name)], count: u64) -> Explanation {
+    let mut list = Vec::from_iter(frameworks.iter().map(|(id, name)| format!("{name} ({id})"))).join(", ");
+    if let more @ 1.. = count.saturating_sub(frameworks.len() as u64) {
+        list += &format!(" and {more} more");
+    }
+    let which = if count == 1 { "that has" } else { "those have" };
+    because(format!("it is to run after {list}"))
+        .remedy(format!("it starts when {which} ended, and holds nothing until then"))
 }
 
 fn too_large(kind: &Kind, needed: Amount, largest: Amount) -> Explanation {

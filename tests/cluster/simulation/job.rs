@@ -151,6 +151,7 @@ impl Job {
                 retries: u32::MAX,
                 is_supervised: false,
                 outstays_drains: false,
+                after: [].into(),
             };
             submitter.ask(Up::Submit(Submission::Framework(self.info.clone().into(), driver.into())), env);
         }

@@ -139,7 +139,13 @@ impl Harness {
             note: Default::default(),
             unreserved: None,
         };
-        self.master(ToAgent::Launch { token: None, user: of("ana"), task: Box::new(task), volumes });
+        self.master(ToAgent::Launch {
+            token: None,
+            user: of("ana"),
+            task: Box::new(task),
+            volumes,
+            secrets: vec![],
+        });
     }
 
     fn keeper(&mut self, number: u64, progress: Progress) {

@@ -48,6 +48,10 @@ impl Image {
         let defaults = &self.pulled.defaults;
         let configuration =
             spec::configuration(launch, defaults, account, &cgroups_path, &preparer.environment)?;
+        files::make_dir(&bundle, files::PRIVATE)?;
+        if !launch.process.secrets.is_empty() {
+            container::keep_in_memory(&bundle)?;
+        }
         let mount_options =
             make_bundle(&bundle, &self.pulled, &configuration).context("cannot prepare the container")?;
         Ok(Container { runtime: self.runtime, bundle, mount_options, nest })
@@ -56,12 +60,13 @@ impl Image {
 
 /// Writes a container's bundle, and returns the options with which to mount its root.
 fn make_bundle(bundle: &Path, image: &Pulled, configuration: &serde_json::Value) -> Result<CString> {
-    files::make_dir(bundle, files::PRIVATE)?;
     // These hide any links of the image's, which the runtime might follow as it mounts there.
     let mount_points = ["upper/dev", "upper/proc", "upper/sys", "upper/sandbox"];
     for dir in ["layers", "work", "rootfs"].into_iter().chain(mount_points) {
         files::make_dir(&bundle.join(dir), 0o755)?;
     }
+    // Not every image has one that any user can write to.
+    files::make_dir(&bundle.join("upper/tmp"), 0o1777)?;
     let mut lower = Vec::new();
     for (number, layer) in image.layers.iter().enumerate().rev() {
         lower.push(format!("layers/{number}"));

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use tender_protocol::{Amount, Process};
 
 use crate::core::Launch;
-use crate::environment::Environment;
-use crate::host::DEFAULT_PATH;
+use crate::environment::{self, Environment};
 use crate::host::accounts::{Account, Credentials};
 use crate::host::cgroups::{Controller, Device};
 use crate::host::container::{SANDBOX, SOCKET_DIR};
@@ -77,6 +76,7 @@ pub(crate) fn configuration(
             "args": arguments(&launch.process, image)?,
             "env": variables(launch, image, account, environment),
             "cwd": working_dir,
+            "terminal": launch.process.stdin.is_terminal(),
             "user": user,
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
@@ -119,11 +119,13 @@ fn arguments(process: &Process, image: &Defaults) -> Result<Vec<String>> {
 /// The container's variables. The task's own override the image's, and those the agent's.
 fn variables(launch: &Launch, image: &Defaults, account: &Account, environment: &Environment) -> Vec<String> {
     let name = account.name.as_str();
-    let defaults = [("PATH", DEFAULT_PATH), ("HOME", SANDBOX), ("USER", name), ("LOGNAME", name)];
+    let of_any_task = environment::defaults(launch);
+    let defaults = [("HOME", SANDBOX), ("USER", name), ("LOGNAME", name), ("TMPDIR", "/tmp")].into_iter();
+    let defaults = defaults.chain(of_any_task.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     let of_agent = environment.host.options.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let of_image = image.env.iter().flatten().filter_map(|variable| variable.split_once('='));
     let of_task = environment.of_task(launch);
-    let mut all: BTreeMap<_, _> = defaults.into_iter().chain(of_agent).chain(of_image).collect();
+    let mut all: BTreeMap<_, _> = defaults.chain(of_agent).chain(of_image).collect();
     all.extend(of_task.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     // NVIDIA's runtime gives a container what these say, and images commonly ask for every GPU.
     let gpus = environment.host.gpus.names(&launch.limits.gpus);

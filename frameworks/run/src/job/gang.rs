@@ -10,6 +10,11 @@ use super::Failure;
 pub(crate) struct Gang {
     /// How many of the gang's attempts have used up a retry.
     failures: u32,
+    /// How many of the gang's attempts may have run.
+    attempts: u32,
+    /// Whether the success of task 0 is that of the gang.
+    has_leader: bool,
+    has_leader_succeeded: bool,
     /// The failure that has ended the present attempt.
     cause: Option<Failure>,
     /// Whether the gang has notice of preemption or of a drain. A member may then crash because another has gone,
@@ -25,9 +30,24 @@ pub(super) enum GangOutcome {
 }
 
 impl Gang {
+    pub(crate) fn new(has_leader: bool) -> Self {
+        Gang { has_leader, ..Gang::default() }
+    }
+
+    pub(super) fn attempt(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Records a member's success, and says whether that makes the others needless.
+    pub(super) fn record_success(&mut self, index: u64) -> bool {
+        let is_leader = self.has_leader && index == 0;
+        self.has_leader_succeeded |= is_leader;
+        is_leader
+    }
+
     /// Records a member's failure, and says whether it is the first of this attempt.
     pub(super) fn record(&mut self, failure: Failure) -> bool {
-        let is_first = self.cause.is_none();
+        let is_first = !self.is_over();
         self.is_warned |= failure.state == TaskState::Preempted;
         // An invalid member is the real cause: the others never start because of it.
         if is_first || failure.state == TaskState::Invalid {
@@ -36,13 +56,16 @@ impl Gang {
         is_first
     }
 
-    pub(crate) fn is_broken(&self) -> bool {
-        self.cause.is_some()
+    /// Whether the members that are left of this attempt are to be killed.
+    pub(crate) fn is_over(&self) -> bool {
+        self.cause.is_some() || self.has_leader_succeeded
     }
 
-    /// Closes an attempt whose members have all ended. It returns `None` if they have all succeeded.
+    /// Closes an attempt whose members have all ended. It returns `None` if the gang has succeeded.
     pub(super) fn conclude(&mut self, retries: u32) -> Option<GangOutcome> {
-        let cause = self.cause.take()?;
+        // A helper may fail because its leader has gone, and be heard of first.
+        let cause = self.cause.take().filter(|_| !self.has_leader_succeeded)?;
+        self.attempts += u32::from(cause.state != TaskState::NeverStarted);
         let was_warned = std::mem::take(&mut self.is_warned);
         Some(match cause.state {
             TaskState::NeverStarted | TaskState::Preempted => GangOutcome::Retry(cause),

@@ -12,21 +12,27 @@ use serde::{Deserialize, Serialize};
 use tender_framework_base::plain;
 use tender_sdk::{Reason, TaskId, TaskState};
 
-use gang::{Gang, GangOutcome};
+use crate::indexes::Indexes;
+use gang::GangOutcome;
 use memory::MemoryNeed;
+
+pub(super) use gang::Gang;
 
 /// If so many tasks could not be started, and none could, the rest are not tried.
 const MAX_FAILED_STARTS: u64 = 256;
 /// How many of the tasks that are to be tried again are considered for one launch.
 const LOOK_AHEAD: usize = 64;
 
+/// How many ranges the indexes of the failed tasks can have, so that they fit in a checkpoint and on a command line.
+const FAILED_RANGES: usize = 4096;
+
 /// The progress of a job. A detached job's checkpoint holds it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Job {
     count: u64,
     retries: u32,
-    /// The lowest index that has never been tried.
-    next_index: u64,
+    /// The indexes that have never been tried.
+    untried: Indexes,
     retry_queue: VecDeque<Attempt>,
     live: HashMap<TaskId, Attempt>,
     /// The task that was launched last, by which a successor tells which inherited tasks are new to it.
@@ -34,6 +40,10 @@ pub(super) struct Job {
     succeeded: u64,
     failed: u64,
     first_failure: Option<Failure>,
+    /// The indexes of the tasks that have failed, and whether they were so scattered that others are among them.
+    failed_indexes: (Indexes, bool),
+    /// The index whose task has used up the job's standard input, and so cannot run again.
+    unrepeatable: Option<u64>,
     has_started_any: bool,
     is_stopping: bool,
     /// The gang's state, for as long as the tasks stand or fall together.
@@ -46,6 +56,8 @@ pub(super) struct Job {
 pub(super) struct Attempt {
     pub(super) index: u64,
     failures: u32,
+    /// How many earlier tries may have run. One that was preempted has, and is no failure.
+    pub(super) number: u32,
 }
 
 /// A task that has ended without success.
@@ -71,8 +83,8 @@ pub(super) enum Verdict {
 }
 
 impl Job {
-    pub(super) fn new(count: u64, retries: u32) -> Self {
-        Job { count, retries, ..Job::default() }
+    pub(super) fn new(indexes: Indexes, retries: u32) -> Self {
+        Job { count: indexes.count(), untried: indexes, retries, ..Job::default() }
     }
 
     /// Takes the next attempt, which the caller must pass to [`Job::launched`]. A retry comes first, if `admits`
@@ -80,13 +92,20 @@ impl Job {
     pub(super) fn next_attempt(&mut self, mut admits: impl FnMut(u64) -> bool) -> Option<Attempt> {
         let position = self.retry_queue.iter().take(LOOK_AHEAD).position(|attempt| admits(attempt.index));
         if let Some(position) = position {
-            self.retry_queue.remove(position)
-        } else if self.next_index < self.count {
-            self.next_index += 1;
-            Some(Attempt { index: self.next_index - 1, failures: 0 })
-        } else {
-            None
+            return self.retry_queue.remove(position);
         }
+        let number = self.gang.as_ref().map_or(0, Gang::attempt);
+        self.untried.pop_within(0..u64::MAX).map(|index| Attempt { index, failures: 0, number })
+    }
+
+    /// The index of a live task.
+    pub(super) fn index_of(&self, task: TaskId) -> Option<u64> {
+        self.live.get(&task).map(|attempt| attempt.index)
+    }
+
+    /// Has the task with this index fail for good if it does not succeed now, and with it any gang.
+    pub(super) fn forbid_retry(&mut self, index: u64) {
+        self.unrepeatable = Some(index);
     }
 
     pub(super) fn launched(&mut self, task: TaskId, attempt: Attempt) {
@@ -102,8 +121,8 @@ impl Job {
         let newer = tasks.into_iter().filter(|&(task, _)| Some(task) > saved);
         let latest: BTreeMap<_, _> = newer.map(|(task, attempt)| (attempt.index, (task, attempt))).collect();
         let Some((&highest, &(task, _))) = latest.last_key_value() else { return };
-        self.retry_queue.extend((self.next_index..highest).map(|index| Attempt { index, failures: 0 }));
-        self.next_index = self.next_index.max(highest + 1);
+        let passed = std::iter::from_fn(|| self.untried.pop_within(0..highest + 1));
+        self.retry_queue.extend(passed.map(|index| Attempt { index, failures: 0, number: 0 }));
         self.retry_queue.retain(|attempt| !latest.contains_key(&attempt.index));
         self.live.retain(|_, attempt| !latest.contains_key(&attempt.index));
         self.live.extend(latest.into_values());
@@ -117,7 +136,7 @@ impl Job {
 
     /// How many tasks are yet to be launched.
     pub(super) fn pending(&self) -> u64 {
-        self.count - self.next_index + self.retry_queue.len() as u64
+        self.untried.count() + self.retry_queue.len() as u64
     }
 
     /// Takes in a task's status, and says what the scheduler is to do about it.
@@ -135,12 +154,18 @@ impl Job {
                 self.succeeded += 1;
                 Verdict::Nothing
             }
+            _ if self.unrepeatable == Some(attempt.index) => self.fail(failure),
             TaskState::NeverStarted | TaskState::Preempted => {
-                self.retry_queue.push_back(attempt);
+                let number = attempt.number + u32::from(state == TaskState::Preempted);
+                self.retry_queue.push_back(Attempt { number, ..attempt });
                 Verdict::Retry(failure)
             }
             TaskState::Failed | TaskState::Lost if attempt.failures < self.retries => {
-                self.retry_queue.push_back(Attempt { failures: attempt.failures + 1, ..attempt });
+                self.retry_queue.push_back(Attempt {
+                    failures: attempt.failures + 1,
+                    number: attempt.number + 1,
+                    ..attempt
+                });
                 Verdict::Retry(failure)
             }
             _ => self.fail(failure),
@@ -150,19 +175,20 @@ impl Job {
     /// Takes in the end of a gang's member, and concludes the gang's attempt if that was the last.
     fn member_ended(&mut self, end: Failure) -> Verdict {
         let Some(gang) = &mut self.gang else { return Verdict::Nothing };
-        let has_broken = end.state != TaskState::Finished && gang.record(end);
+        let is_over =
+            if end.state == TaskState::Finished { gang.record_success(end.index) } else { gang.record(end) };
         if !self.live.is_empty() {
-            return if has_broken { Verdict::KillGang } else { Verdict::Nothing };
+            return if is_over { Verdict::KillGang } else { Verdict::Nothing };
         }
         match gang.conclude(self.retries) {
             None => self.succeeded = self.count,
-            Some(GangOutcome::Failed(cause)) => {
+            Some(GangOutcome::Retry(cause)) if self.unrepeatable.is_none() => {
+                self.untried = Indexes::up_to(self.count);
+                return Verdict::Retry(cause);
+            }
+            Some(GangOutcome::Failed(cause) | GangOutcome::Retry(cause)) => {
                 self.failed = self.count;
                 self.first_failure = Some(cause);
-            }
-            Some(GangOutcome::Retry(cause)) => {
-                self.next_index = 0;
-                return Verdict::Retry(cause);
             }
         }
         Verdict::Nothing
@@ -171,6 +197,7 @@ impl Job {
     /// Counts a task as failed for good.
     fn fail(&mut self, failure: Failure) -> Verdict {
         self.failed += 1;
+        self.failed_indexes.1 |= !self.failed_indexes.0.insert_within(failure.index, FAILED_RANGES);
         self.first_failure.get_or_insert_with(|| failure.clone());
         // One agent may lack a program that others have, so wait to see whether any task starts.
         let none_can_start = matches!(failure.reason, Some(Reason::CannotStart(_))) && !self.has_started_any;
@@ -224,6 +251,19 @@ impl Job {
         self.ended() == self.count || (self.is_stopping && self.live.is_empty())
     }
 
+    /// The indexes of the tasks that have failed, and whether some that have succeeded are among them.
+    pub(super) fn failed_indexes(&self) -> &(Indexes, bool) {
+        &self.failed_indexes
+    }
+
+    /// Whether a task that has failed would have been tried again, but for its standard input.
+    pub(super) fn has_forgone_retry(&self) -> bool {
+        let would_retry = |failure: &Failure| self.retries > 0 || failure.state == TaskState::Preempted;
+        self.unrepeatable
+            .is_some_and(|index| self.gang.is_some() || self.failed_indexes.0.first() == Some(index))
+            && self.first_failure.as_ref().is_some_and(would_retry)
+    }
+
     pub(super) fn first_failure(&self) -> Option<&Failure> {
         self.first_failure.as_ref()
     }
@@ -243,8 +283,14 @@ impl Attempt {
     /// Parses what [`Attempt::name`] has written.
     pub(super) fn named(name: &str) -> Option<Self> {
         let (index, failures) = name.trim_end_matches(')').split_once(" (retry ").unwrap_or((name, "0"));
-        Some(Attempt { index: index.parse().ok()?, failures: failures.parse().ok()? })
+        let failures = failures.parse().ok()?;
+        Some(Attempt { index: index.parse().ok()?, failures, number: failures })
     }
+}
+
+/// The index of a job's task, from the name that listings show.
+pub fn index_of(task_name: &str) -> Option<u64> {
+    Attempt::named(task_name).map(|attempt| attempt.index)
 }
 
 impl Failure {

@@ -21,7 +21,7 @@ fn run_one(job: &mut Job, state: TaskState) -> (u64, &'static str) {
 #[test]
 fn only_failures_and_losses_use_up_retries() {
     use TaskState::*;
-    let mut job = Job::new(4, 2);
+    let mut job = Job::new(Indexes::up_to(4), 2);
     let ends = [Failed, NeverStarted, Preempted, Lost, Failed, Killed, Finished, Invalid]
         .map(|state| run_one(&mut job, state));
     let expected = [
@@ -40,7 +40,7 @@ fn only_failures_and_losses_use_up_retries() {
 #[test]
 fn a_gang_runs_again_or_fails_as_a_whole() {
     use TaskState::*;
-    let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 1) };
+    let mut job = Job { gang: Some(Gang::default()), ..Job::new(Indexes::up_to(3), 1) };
     let mut try_once = |ends: [TaskState; 3]| {
         let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt(|_| true)).collect();
         assert_eq!(attempts.len(), 3);
@@ -62,7 +62,7 @@ fn a_gang_runs_again_or_fails_as_a_whole() {
 #[test]
 fn a_program_that_starts_nowhere_ends_the_job_at_once() {
     for starts_somewhere in [false, true] {
-        let mut job = Job::new(1_000_000, 0);
+        let mut job = Job::new(Indexes::up_to(1_000_000), 0);
         for number in 0..2 {
             let attempt = job.next_attempt(|_| true).unwrap();
             job.launched(id(number), attempt);
@@ -79,7 +79,7 @@ fn a_program_that_starts_nowhere_ends_the_job_at_once() {
 
 #[test]
 fn a_successor_takes_in_what_was_launched_after_the_checkpoint() {
-    let mut job = Job::new(6, 1);
+    let mut job = Job::new(Indexes::up_to(6), 1);
     for number in 0..2 {
         let attempt = job.next_attempt(|_| true).unwrap();
         job.launched(id(number), attempt);
@@ -101,9 +101,56 @@ fn a_successor_takes_in_what_was_launched_after_the_checkpoint() {
 
 #[test]
 fn a_gang_that_was_launched_in_part_runs_again() {
-    let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 0) };
+    let mut job = Job { gang: Some(Gang::default()), ..Job::new(Indexes::up_to(3), 0) };
     job.adopt([(id(1), Attempt::named("1").unwrap())]);
-    assert!(job.gang.as_ref().is_some_and(Gang::is_broken));
+    assert!(job.gang.as_ref().is_some_and(Gang::is_over));
     assert!(matches!(job.update(id(1), TaskState::Killed, None), Verdict::Retry(_)));
     assert_eq!(job.pending(), 3);
+}
+
+#[test]
+fn chosen_indexes_keep_their_numbers_and_the_failed_ones_are_noted() {
+    use TaskState::*;
+    let mut job = Job::new("3,7-9".parse().unwrap(), 0);
+    let ends = [Finished, Failed, Killed, Finished].map(|state| run_one(&mut job, state).0);
+    assert_eq!((ends, job.is_done(), job.failed_indexes().0.to_string()), ([3, 7, 8, 9], true, "7-8".into()));
+}
+
+#[test]
+fn an_attempts_number_counts_those_that_may_have_run() {
+    use TaskState::*;
+    let mut job = Job::new(Indexes::up_to(1), 1);
+    let numbers = [NeverStarted, Preempted, Failed, Finished].map(|state| {
+        let attempt = job.next_attempt(|_| true).unwrap();
+        job.launched(id(0), attempt);
+        job.update(id(0), state, None);
+        attempt.number
+    });
+    assert_eq!(numbers, [0, 0, 1, 2]);
+}
+
+#[test]
+fn a_task_that_has_used_up_its_input_is_not_run_again() {
+    for gang in [None, Some(Gang::default())] {
+        let mut job = Job { gang, ..Job::new(Indexes::up_to(1), 5) };
+        job.forbid_retry(0);
+        run_one(&mut job, TaskState::Preempted);
+        assert_eq!((job.is_done(), job.failed(), job.has_forgone_retry()), (true, 1, true));
+    }
+}
+
+#[test]
+fn a_gang_with_a_leader_succeeds_or_fails_with_it() {
+    use TaskState::*;
+    let run = |ends: [(u64, TaskState); 3]| {
+        let mut job = Job { gang: Some(Gang::new(true)), ..Job::new(Indexes::up_to(3), 0) };
+        while let Some(attempt) = job.next_attempt(|_| true) {
+            job.launched(id(attempt.index), attempt);
+        }
+        let verdicts = ends.map(|(index, state)| job.update(id(index), state, None));
+        (verdicts.iter().position(|verdict| *verdict == Verdict::KillGang), job.is_done(), job.failed())
+    };
+    assert_eq!(run([(1, Finished), (0, Finished), (2, Killed)]), (Some(1), true, 0));
+    assert_eq!(run([(1, Failed), (0, Finished), (2, Killed)]), (Some(0), true, 0));
+    assert_eq!(run([(1, Failed), (0, Killed), (2, Killed)]), (Some(0), true, 3));
 }

@@ -76,7 +76,7 @@ impl ServiceFile {
         require(
             self.registry_auth.is_none(),
             "registry_auth",
-            "over HTTP, only the agents' logins can be used",
+            "no file can be read over HTTP; use `registry_secret`",
         )
     }
 
@@ -126,6 +126,7 @@ impl ServiceFile {
             command: self.command.clone().map(|words| words.0).unwrap_or_default(),
             image: self.image(dir)?,
             env: self.env.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
+            secrets: self.secrets.iter().map(|name| name.0.clone().into()).collect(),
             files: Vec::new(),
             remote_files: self.fetch.iter().map(|file| file.0.clone()).collect(),
             constraints: self.constraints.iter().map(|constraint| constraint.0.clone()).collect(),
@@ -155,12 +156,19 @@ impl ServiceFile {
         let Some(Text(name)) = &self.image else {
             require(self.entrypoint.is_none(), "entrypoint", "it goes with `image`")?;
             require(self.registry_auth.is_none(), "registry_auth", "it goes with `image`")?;
+            require(self.registry_secret.is_none(), "registry_secret", "it goes with `image`")?;
             return Ok(None);
         };
         let name = images::parse_name(name, dir).map_err(at("image"))?;
         let logins = self.registry_auth.as_ref().map(|path| dir.join(path));
         let login = images::read_login(&name, logins.as_deref()).map_err(at("registry_auth"))?;
-        Ok(Some(ImageSpec { name, login, uses_entrypoint: self.entrypoint.unwrap_or(true) }))
+        let login_secret = self.registry_secret.clone().map(|name| name.0);
+        require(
+            login.is_none() || login_secret.is_none(),
+            "registry_secret",
+            "give either it or `registry_auth`",
+        )?;
+        Ok(Some(ImageSpec { name, login, uses_entrypoint: self.entrypoint.unwrap_or(true), login_secret }))
     }
 
     fn volumes(&self, rollout: RolloutPolicy) -> Result<Vec<VolumeMount>, KeyError> {
@@ -213,6 +221,7 @@ fn check_each_key(template: &Template) -> Result<(), KeyError> {
     for (name, value) in &template.env {
         check(any().env(name, value), &format!("env.{name}"))?;
     }
+    check(template.secrets.iter().cloned().fold(any(), Command::secret), "secrets")?;
     check(template.remote_files.iter().cloned().fold(any(), Command::fetch), "fetch")?;
     check(template.command(0, &[]), "command")?;
     // The volumes may not exist yet, and for the check any distinct ids will do.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use tender_sdk::text::{HumanDuration, Text};
-use tender_sdk::{Constraint, FileName, Name, PoolPath, Priority, RemoteFile, Resources, User};
+use tender_sdk::{Constraint, FileName, Name, PoolPath, Priority, RemoteFile, Resources, SecretName, User};
 use toml::Value;
 
 /// A duration as it is written, such as `"5s"`.
@@ -21,10 +21,13 @@ pub(super) struct ServiceFile {
     pub(super) image: Option<Text<String>>,
     pub(super) entrypoint: Option<bool>,
     pub(super) registry_auth: Option<PathBuf>,
+    pub(super) registry_secret: Option<Text<SecretName>>,
     pub(super) resources: Option<Text<Resources>>,
     pub(super) ports: Option<u16>,
     #[serde(default)]
     pub(super) env: BTreeMap<String, Scalar>,
+    #[serde(default)]
+    pub(super) secrets: Vec<Text<SecretName>>,
     #[serde(default)]
     pub(super) files: Vec<PathBuf>,
     #[serde(default)]

@@ -11,6 +11,8 @@ mod frameworks;
 mod pools;
 mod reservations;
 mod sandboxes;
+mod schedules;
+mod secrets;
 mod submissions;
 mod tasks;
 mod usage;
@@ -45,6 +47,8 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         framework_listing::routes(),
         frameworks::routes(),
         submissions::routes(),
+        schedules::routes(),
+        secrets::routes(),
         tasks::routes(),
         sandboxes::routes(),
         pools::routes(),

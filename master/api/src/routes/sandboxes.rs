@@ -3,6 +3,8 @@
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::Deserialize;
+use tender_api::File;
+use tender_protocol::messages::files::Depth;
 use tender_protocol::messages::request::{Follow, Read, Request, Target};
 use tender_protocol::messages::views::{DriverRun, TaskView};
 use tender_protocol::{AgentId, Name, Output, SandboxPath, TaskId};
@@ -12,11 +14,12 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::caller::{Caller, query};
 use crate::log_parts::{self, LogPart, LogReader};
+use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
 use crate::transfers::Transfer;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(read_log)).routes(routes!(read_file))
+    Routes::new().routes(routes!(read_log)).routes(routes!(read_file)).routes(routes!(list_files))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -93,6 +96,28 @@ async fn read_file(
     let read = Read { task, target: Target::File(query.path), from: 0 };
     let pieces = transfer.link().read(agent, read).await?;
     Ok(transfer.download(pieces))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct ListingQuery {
+    /// A directory or a file, relative to the sandbox. The default is the sandbox itself.
+    #[param(value_type = Option<String>)]
+    path: Option<SandboxPath>,
+}
+
+/// List a directory of a task's sandbox
+#[utoipa::path(get, path = "/api/v1/tasks/{task}/files", tag = "tasks", params(Owner, ListingQuery, Paging), responses((status = OK, body = [File])))]
+async fn list_files(
+    caller: Caller,
+    Path(Owner(owner)): Path<Owner>,
+    Query(query): Query<ListingQuery>,
+    paging: Paging,
+) -> Result<Listing<File>, Problem> {
+    let Sandbox { task, agent, .. } = locate(&caller, owner).await?;
+    let transfer = Transfer::begin(caller).await?;
+    let target = Target::Listing(query.path.unwrap_or_else(SandboxPath::top), Depth::Children);
+    let files = transfer.list(transfer.link().read(agent, Read { task, target, from: 0 }).await?).await?;
+    Ok(paging.by_position(files)?.map(|file| File::from(&file)))
 }
 
 /// Where a task's logs and files are.

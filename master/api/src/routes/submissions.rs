@@ -16,8 +16,8 @@ use serde_json::{Map, Value};
 use tender_framework_base::detach::Detach;
 use tender_protocol::Refusal;
 use tender_protocol::messages::request::{Request, Rights};
-use tender_run::JobSpec;
-use tender_sdk::{Access, Constraint, Driver, Error, Receipt, Resources};
+use tender_run::{Handed, Setup};
+use tender_sdk::{Access, Constraint, Driver, Error, Resources};
 use tender_sys::blocking;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -56,7 +56,7 @@ struct DriverOptions {
     driver_constraint: Option<String>,
 }
 
-/// The keys of a [`JobSpec`].
+/// The keys of a job.
 #[derive(Deserialize)]
 struct Job(Map<String, Value>);
 
@@ -64,14 +64,14 @@ impl ToSchema for Job {}
 
 impl PartialSchema for Job {
     fn schema() -> RefOr<Schema> {
-        serde_json::from_value(JobSpec::schema()).expect("that is a schema")
+        serde_json::from_value(Setup::schema()).expect("that is a schema")
     }
 }
 
 /// The receipt for a job or a service.
 #[derive(Serialize, ToSchema)]
 struct Submitted {
-    /// The id of the framework that runs it.
+    /// The id of the framework that runs it, or of the schedule.
     id: String,
 }
 
@@ -83,8 +83,11 @@ async fn submit_job(
     Body(job): Body<Job>,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
     submit(&caller, |program, access| async move {
-        let options = tender_run::Options::new(JobSpec::from_json(&job.0)?, driver.detach()?);
-        tender_run::submit(&options, program, &access).await
+        let setup = blocking(|| Setup::from_json(job.0)).await?;
+        Ok(match tender_run::submit(setup, &driver.detach()?, program, &access).await? {
+            Handed::Job(id) => id.to_string(),
+            Handed::Schedule(schedule) => schedule.id.to_string(),
+        })
     })
     .await
 }
@@ -115,13 +118,16 @@ async fn submit_service(
         if retry {
             service.retry();
         }
-        tender_service::submit(&service, &[], &driver.detach()?, program, &access).await
+        Ok(tender_service::submit(&mut service, &[], &driver.detach()?, program, &access)
+            .await?
+            .id
+            .to_string())
     })
     .await
 }
 
-/// Checks the caller's rights, and then runs a submission with the caller's token.
-async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
+/// Checks the caller's rights, and then runs a submission with the caller's token, which gives an id.
+async fn submit<Work: Future<Output = anyhow::Result<String>>>(
     caller: &Caller,
     work: impl FnOnce(Driver, Access) -> Work,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
@@ -138,9 +144,9 @@ async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
         work(gateway.submitter.driver(), access.with_token(caller.token.clone())).await
     };
     let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
-    let receipt = timeout(SUBMIT_TIMEOUT, submission).await.map_err(late)?.map_err(explain)?;
+    let id = timeout(SUBMIT_TIMEOUT, submission).await.map_err(late)?.map_err(explain)?;
     gateway.snapshots.outdate_after(&Request::Submit);
-    Ok((StatusCode::ACCEPTED, Json(Submitted { id: receipt.id.to_string() })))
+    Ok((StatusCode::ACCEPTED, Json(Submitted { id })))
 }
 
 /// Chooses the status for a submission that has failed.

@@ -6,6 +6,7 @@
 mod pools;
 mod reservations;
 mod rights;
+mod secrets;
 mod submissions;
 mod transfers;
 
@@ -18,8 +19,9 @@ pub(crate) use pools::{check_override, check_policy, new_framework};
 pub(crate) use reservations::serve_reserve;
 pub use rights::hide_commands;
 pub(crate) use rights::{check_owned_by, check_owner, check_policy_rights, check_rights, create_token};
+pub(crate) use secrets::serve_secrets;
 pub(crate) use submissions::{resume_output, serve_submission};
-pub(crate) use transfers::{permit_fetch, permit_read, permit_upload};
+pub(crate) use transfers::{permit_attach, permit_fetch, permit_read, permit_upload};
 
 /// When a request that is allowed is answered.
 pub(crate) enum Outcome {

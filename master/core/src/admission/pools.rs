@@ -3,9 +3,10 @@
 use tender_policy::{Applicant, Claims, Policy};
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::FrameworkInfo;
-use tender_protocol::{FrameworkId, PoolPath, Refusal, User, limits};
+use tender_protocol::{FrameworkId, PoolPath, Refusal, limits};
 
-use crate::cluster::{SessionId, View, forbidden};
+use super::rights::acting_user;
+use crate::cluster::{SessionId, View};
 use crate::state::{Command, Registry, StoredFramework};
 
 /// The framework as it would be stored, if the policy allows it.
@@ -15,7 +16,7 @@ pub(crate) fn new_framework(
     info: FrameworkInfo,
 ) -> Result<StoredFramework, Refusal> {
     let rights = view.sessions.rights(session)?;
-    let user = acting_user(rights, &info)?;
+    let user = acting_user(rights, info.user.as_ref(), &info.login)?;
     let applicant = Applicant {
         user: &user,
         groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
@@ -48,6 +49,7 @@ pub(crate) fn new_framework(
         losses_reflected: 0,
         is_recorded: false,
         ended: None,
+        schedule: None,
     };
     match view.registry.service_replaced_by(&framework) {
         Some(id) if view.registry.frameworks[&id].pool == framework.pool => {}
@@ -109,15 +111,4 @@ pub(crate) fn check_override(view: &mut View<'_>, change: Override) -> Result<Ov
 fn check_move(view: &mut View<'_>, id: FrameworkId, to: &PoolPath) -> Result<(), Refusal> {
     let obstacle = view.allocator.obstacle_to_move(id, to);
     obstacle.map_or(Ok(()), |obstacle| Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}"))))
-}
-
-/// The user whose framework it is to be. Only an operator may name another.
-fn acting_user(rights: &Rights, info: &FrameworkInfo) -> Result<User, Refusal> {
-    match (rights, &info.user) {
-        (Rights::User { name, .. }, Some(other)) if other != name => {
-            Err(forbidden(rights, &format!("act as {other}")))
-        }
-        (Rights::User { name, .. }, _) => Ok(name.clone()),
-        (_, named) => Ok(named.as_ref().unwrap_or(&info.login).clone()),
-    }
 }

@@ -1,6 +1,8 @@
 //! Who may ask for what.
 
+use tender_protocol::messages::attach::Attach;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
+use tender_protocol::messages::secrets::SecretsRequest;
 use tender_protocol::messages::views::TaskView;
 use tender_protocol::{Digest, FrameworkId, Refusal, Time, User, limits};
 
@@ -38,6 +40,8 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
         | Request::Autoscale
         | Request::Usage(_)
         | Request::HistoryFault
+        | Request::Schedules(_)
+        | Request::FindSchedule(..)
         | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
         Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
             require(*rights == Rights::Operator, "manage tokens")
@@ -51,9 +55,18 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
         Request::Reserve(..) => require(may_run, "change reservations or volumes"),
         Request::Submit => require(may_run, "submit frameworks"),
         Request::KillFramework(id) => check_owner(view, session, *id),
-        Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
-            check_owner(view, session, task.framework)
+        Request::Secrets(_, SecretsRequest::List) => require(may_run, "list secrets"),
+        Request::Secrets(..) => {
+            require(matches!(rights, Rights::Operator | Rights::User { .. }), "change secrets")
         }
+        Request::KillSchedule(id) => {
+            let owner = &view.registry.schedule(*id)?.template.framework.user;
+            let is_own = matches!(rights, Rights::User { name, .. } if name == owner);
+            require(is_own || *rights == Rights::Operator, "end another user's schedule")
+        }
+        Request::KillTask(task)
+        | Request::Read { read: Read { task, .. }, .. }
+        | Request::Attach(_, Attach { task, .. }) => check_owner(view, session, task.framework),
         // These requests go by what the session is, not by its token.
         Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) | Request::ResumeOutput(_) => Ok(()),
     }
@@ -81,7 +94,17 @@ pub(crate) fn check_owned_by(
         rights @ Rights::User { .. } => {
             Err(forbidden(rights, &format!("act on {id}, which is another user's")))
         }
-        rights => Err(forbidden(rights, "kill frameworks or tasks, or read their files")),
+        rights => {
+            Err(forbidden(rights, "kill frameworks or tasks, read their files, or run programs in them"))
+        }
+    }
+}
+
+/// The user on whose behalf a request is made. Only an operator may name another, and by default is their login.
+pub(super) fn acting_user(rights: &Rights, named: Option<&User>, login: &User) -> Result<User, Refusal> {
+    match (rights.user(), named) {
+        (Some(own), Some(other)) if other != own => Err(forbidden(rights, &format!("act as {other}"))),
+        (own, _) => Ok(own.or(named).unwrap_or(login).clone()),
     }
 }
 

@@ -1,14 +1,14 @@
 //! Who may hand the masters a driver or files to keep.
 
 use tender_protocol::messages::request::Rights;
-use tender_protocol::messages::scheduler::Instance;
-use tender_protocol::messages::submission::Submission;
+use tender_protocol::messages::scheduler::{FrameworkInfo, Instance};
+use tender_protocol::messages::submission::{Driver, Submission};
 use tender_protocol::{Refusal, limits};
 
 use super::Outcome;
 use super::pools::new_framework;
 use crate::cluster::{SessionId, View, forbidden};
-use crate::controllers::Drivers;
+use crate::controllers::{Calendar, Drivers};
 use crate::events::RequestAction;
 use crate::state::{Command, SubmittedFramework};
 
@@ -27,29 +27,29 @@ pub(crate) fn serve_submission(
     submission: Submission,
     are_files_safe: bool,
 ) -> Result<Outcome, Refusal> {
-    let (submitter, rights) = view.sessions.token(session)?;
     submission.check()?;
     view.registry.check_version(&submission)?;
-    let (user, command) = match (submission, rights, view.sessions.framework_of(session)) {
-        (Submission::Framework(info, mut driver), Rights::Operator | Rights::User { .. }, _) => {
-            let mut framework = new_framework(view, session, *info)?;
-            if let Some(id) = view.registry.service_replaced_by(&framework) {
-                drivers.check_new_driver(view, id, &driver.resources)?;
+    let (user, command) = match submission {
+        Submission::Framework(info, driver) => {
+            let submitted = new_detached(view, session, *info, *driver)?;
+            if let Some(id) = view.registry.service_replaced_by(&submitted.framework) {
+                drivers.check_new_driver(view, id, &submitted.driver.resources)?;
             }
-            // It is for the cluster to bring its scheduler back.
-            framework.failover_timeout = limits::LONGEST_WAIT;
-            let secrets = view.vault.take_secrets(&mut driver.process, view.registry.version());
-            let submitted = SubmittedFramework { framework, driver: *driver, submitter, secrets };
-            (submitted.framework.user.clone(), Command::Submit(Box::new(submitted)))
+            (submitted.framework.user.clone(), Command::Submit(submitted))
         }
-        (Submission::Framework(..), ..) => return Err(forbidden(rights, "submit frameworks")),
-        (Submission::Files(files), _, Some(framework)) => {
+        Submission::Schedule(info, driver, timetable) => {
+            let template = new_detached(view, session, *info, *driver)?;
+            Calendar::check(&timetable, view.now)?;
+            (template.framework.user.clone(), Command::AddSchedule(template, timetable))
+        }
+        Submission::Files(files) => {
+            view.sessions.rights(session)?;
+            let unsubscribed =
+                || Refusal::Forbidden("only a subscribed scheduler can have files kept".into());
+            let framework = view.sessions.framework_of(session).ok_or_else(unsubscribed)?;
             let stored = view.registry.live_framework(framework)?;
             let instance = Instance { framework, incarnation: stored.incarnation };
             (stored.user.clone(), Command::KeepFiles(instance, files))
-        }
-        (Submission::Files(_), ..) => {
-            return Err(Refusal::Forbidden("only a subscribed scheduler can have files kept".into()));
         }
     };
     Ok(if are_files_safe {
@@ -57,4 +57,22 @@ pub(crate) fn serve_submission(
     } else {
         Outcome::Now(RequestAction::Replicate(user))
     })
+}
+
+/// The detached framework as it would be stored, if the session may submit it.
+fn new_detached(
+    view: &mut View<'_>,
+    session: SessionId,
+    info: FrameworkInfo,
+    mut driver: Driver,
+) -> Result<Box<SubmittedFramework>, Refusal> {
+    let (submitter, rights) = view.sessions.token(session)?;
+    if !matches!(rights, Rights::Operator | Rights::User { .. }) {
+        return Err(forbidden(rights, "submit frameworks"));
+    }
+    let mut framework = new_framework(view, session, info)?;
+    // It is for the cluster to bring its scheduler back.
+    framework.failover_timeout = limits::LONGEST_WAIT;
+    let secrets = view.vault.take_secrets(&mut driver.process, view.registry.version());
+    Ok(Box::new(SubmittedFramework { framework, driver, submitter, secrets }))
 }

@@ -26,7 +26,7 @@ pub(crate) use seats::{Claimant, Seat};
 pub use sessions::SessionId;
 pub(crate) use sessions::{Phase, Presence, Session, Sessions, forbidden, out_of_turn, outdated};
 pub(crate) use tasks::{NOBODY, Task, TaskChange, TaskTable, gang_ids, groups_on, no_task};
-pub(crate) use vault::Vault;
+pub(crate) use vault::{Revealed, Vault};
 
 /// The cluster at one moment, for those who may look at it but not change it.
 ///

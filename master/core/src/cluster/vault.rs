@@ -1,14 +1,24 @@
-//! Encrypting what users leave with the masters that may hold a secret: drivers' commands, and checkpoints.
+//! Encrypting what users leave with the masters that may hold a secret: drivers' commands, checkpoints, and the
+//! secrets that they have set.
 //!
 //! A cluster of version 1 stores them as they are, since an older master may yet have to read them.
 
 use bytes::Bytes;
 use tender_protocol::crypto::Seal;
 use tender_protocol::messages::Secret;
-use tender_protocol::{Process, Version, codec};
+use tender_protocol::{Login, Process, Refusal, SecretName, SecretRef, User, Version, codec};
+
+use crate::state::Registry;
 
 /// The cluster's key for sealing secrets in the registry.
 pub(crate) struct Vault(Seal);
+
+/// The values of a process's secrets.
+#[derive(Default)]
+pub(crate) struct Revealed {
+    pub(crate) variables: Vec<(SecretName, Secret)>,
+    pub(crate) login: Option<Login>,
+}
 
 impl Vault {
     pub(crate) fn new(key: &Secret) -> Self {
@@ -34,6 +44,37 @@ impl Vault {
                 codec::decode_stored(version, &secrets).ok()?;
         }
         Some(process)
+    }
+
+    /// Seals a secret's value. Its user and its name go in too, so that the store does not show which values are equal.
+    pub(crate) fn close_secret(&self, user: &User, name: &SecretName, value: &Secret) -> Bytes {
+        self.0.close(&codec::fixed::encode(&(user, name, value))).into()
+    }
+
+    /// The values of the secrets that a process of this user asks for.
+    pub(crate) fn reveal(
+        &self,
+        registry: &Registry,
+        user: &User,
+        process: &Process,
+    ) -> Result<Revealed, Refusal> {
+        let open = |wanted: &SecretRef| {
+            let opened = self.0.open(registry.secrets.sealed(user, wanted)?);
+            let content =
+                opened.and_then(|bytes| codec::fixed::decode::<(User, SecretName, Secret)>(&bytes).ok());
+            let unreadable =
+                || Refusal::Invalid(format!("the masters cannot decrypt the secret {}", wanted.name));
+            content.map(|(_, name, value)| (name, value)).ok_or_else(unreadable)
+        };
+        let as_login = |(name, Secret(value)): (SecretName, Secret)| match value.split_once(':') {
+            Some((user, password)) => Ok(Login { user: user.into(), password: Secret(password.into()) }),
+            None => Err(Refusal::Invalid(format!("the secret {name} is no login; set it to USER:PASSWORD"))),
+        };
+        let login = process.image.as_ref().and_then(|image| image.login_secret.as_ref());
+        Ok(Revealed {
+            variables: process.secrets.iter().map(open).collect::<Result<_, _>>()?,
+            login: login.map(|wanted| open(wanted).and_then(as_login)).transpose()?,
+        })
     }
 
     /// Seals a checkpoint. The result is always a copy, which does not keep its connection's whole buffer alive.

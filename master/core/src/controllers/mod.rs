@@ -1,5 +1,5 @@
-//! The parts that keep something true over time: drivers running, drains on schedule, the cluster at its size, and its
-//! past recorded.
+//! The parts that keep something true over time: drivers running, drains and scheduled runs on time, the cluster at
+//! its size, and its past recorded.
 //!
 //! Each has private state, and reads the cluster through a [`View`](crate::cluster::View). It changes nothing itself,
 //! but proposes [`Action`]s, which the leader carries out in order.
@@ -8,6 +8,7 @@ mod autoscale;
 mod drains;
 mod drivers;
 mod recorder;
+mod schedules;
 
 use std::sync::Arc;
 
@@ -20,9 +21,11 @@ use crate::state::Command;
 use autoscale::Autoscaler;
 use drains::Drains;
 use recorder::Recorder;
+use schedules::Schedules;
 
 pub use autoscale::{Archiving, NewWorker, ProviderCall, ProviderResult, Provisioning};
 pub(crate) use drivers::Drivers;
+pub(crate) use schedules::Calendar;
 
 /// What a controller proposes, and the leader carries out.
 pub(crate) enum Action {
@@ -63,6 +66,7 @@ pub(crate) struct Controllers {
     pub(crate) drains: Drains,
     pub(crate) autoscaler: Autoscaler,
     pub(crate) recorder: Recorder,
+    pub(crate) schedules: Schedules,
 }
 
 impl Controllers {
@@ -73,6 +77,7 @@ impl Controllers {
             drivers: Drivers::new(seed),
             drains: Drains::default(),
             recorder: Recorder::default(),
+            schedules: Schedules::default(),
         }
     }
 
@@ -82,6 +87,7 @@ impl Controllers {
         actions.append(&mut self.drivers.actions);
         actions.append(&mut self.autoscaler.actions);
         actions.append(&mut self.recorder.actions);
+        actions.append(&mut self.schedules.actions);
         actions
     }
 }

@@ -3,7 +3,7 @@
 use tender_allocator::DemandChange;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{
-    AgentId, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, TaskId, TaskKind, TaskSpec,
+    AgentId, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, ScheduleId, TaskId, TaskKind, TaskSpec,
 };
 use tracing::{info, warn};
 
@@ -79,6 +79,10 @@ impl Core {
             self.allocator.set_potential(potential);
             self.consult(|controllers, view| controllers.autoscaler.review(view));
         }
+    }
+
+    pub(super) fn review_schedule(&mut self, id: ScheduleId) {
+        self.consult(|controllers, view| controllers.schedules.review(view, id));
     }
 
     pub(super) fn driver_replaced(&mut self, id: FrameworkId) {

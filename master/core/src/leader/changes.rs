@@ -13,6 +13,7 @@ use tracing::{error, info, warn};
 
 use super::Core;
 use crate::events::{Effect, RequestAction, Waiter};
+use crate::query;
 use crate::state::{Change, Command};
 
 /// How long warnings about the policy wait. Agents come in bursts, and each changes whether the minimums fit.
@@ -57,9 +58,9 @@ impl Core {
             Change::Nothing => {}
             Change::Recorded => self.consult(|controllers, view| controllers.recorder.stored(view)),
             Change::Several(changes) => {
-                for change in changes {
-                    self.follow(change, waiter);
-                }
+                let replies = changes.into_iter().map(|change| self.follow(change, waiter));
+                return replies
+                    .fold(Reply::Done, |first, next| if first == Reply::Done { next } else { first });
             }
             Change::TokenCreated(id) => return Reply::Token(id),
             Change::TokenRevoked(id) => {
@@ -118,6 +119,17 @@ impl Core {
                 self.consult(|controllers, view| controllers.drivers.run_stored(view, task));
             }
             Change::DriverEnded(id) => self.driver_ended(id),
+            Change::DependenciesMet(id) => {
+                self.consult(|controllers, view| {
+                    controllers.drivers.adopt(view, &controllers.autoscaler, id);
+                });
+            }
+            Change::Scheduled(id) => {
+                self.review_schedule(id);
+                let (view, controllers) = self.parts();
+                return Reply::Schedule(query::schedule_view(&view, controllers, id).map(Box::new));
+            }
+            Change::ScheduleChanged(id) => self.review_schedule(id),
             Change::VersionRaised(version) => {
                 self.tell_of_version(version);
                 self.consult(|controllers, view| controllers.recorder.catch_up(view));

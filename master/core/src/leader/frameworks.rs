@@ -65,7 +65,7 @@ impl Core {
             }
             Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
             Call::Finish(_) if self.registry.detached(id).is_some() => return Err(self.finish_driver(id)),
-            Call::Finish(Ending::TimedOut | Ending::Failed(0)) => {
+            Call::Finish(Ending::TimedOut | Ending::Cancelled(_) | Ending::Failed(0)) => {
                 return Err(Refusal::Violation("no scheduler can end its framework so".into()));
             }
             Call::Finish(ending) => self.finish(id, ending),
@@ -165,6 +165,9 @@ impl Core {
         self.close_scheduler(id, refusal);
         self.frameworks.remove(id);
         self.controllers.drivers.forget(id);
+        if let Some(schedule) = self.registry.frameworks.get(&id).and_then(|stored| stored.schedule) {
+            self.review_schedule(schedule);
+        }
         self.consult(|controllers, view| controllers.recorder.note_framework(view, id));
         self.tasks.forget_ends(&self.registry.frameworks);
         self.allocator.remove_framework(id);

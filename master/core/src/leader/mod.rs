@@ -120,6 +120,9 @@ impl Core {
         for id in core.registry.live_frameworks().collect::<Vec<_>>() {
             core.await_framework(id);
         }
+        for id in Vec::from_iter(core.registry.schedules.keys().copied()) {
+            core.review_schedule(id);
+        }
         core.consult(|controllers, view| controllers.recorder.catch_up(view));
         core.review_warnings_soon();
         core
@@ -207,6 +210,7 @@ impl Core {
         self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
         self.consult(|controllers, view| controllers.drains.enforce(view));
+        self.consult(|controllers, _| controllers.schedules.advance(now));
         self.consult(|controllers, view| controllers.drivers.reconcile(view, &controllers.autoscaler));
         self.make_offers();
         while self
@@ -224,7 +228,7 @@ impl Core {
 
     /// When to call [`Core::advance`] if no event comes before.
     pub fn next_deadline(&self) -> Option<Time> {
-        let Controllers { drains, drivers, autoscaler, recorder } = &self.controllers;
+        let Controllers { drains, drivers, autoscaler, recorder, schedules } = &self.controllers;
         let deadlines = [
             self.agents.absences.next_loss().map(|(due, _)| due),
             self.waits.first().map(|wait| wait.until),
@@ -234,6 +238,7 @@ impl Core {
             drains.next_deadline(),
             drivers.next_deadline(),
             recorder.next_deadline(),
+            schedules.next_deadline(),
             autoscaler.next_review(&self.registry, &self.tasks, self.allocator.changes()),
             self.allocator.next_deadline(),
         ];

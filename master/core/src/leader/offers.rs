@@ -9,12 +9,12 @@ use tender_protocol::messages::records::CommandLine;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
     AgentId, DemandId, Filter, FrameworkId, Gang, OfferId, Reason, Refusal, Resources, Status, TaskId,
-    TaskKind, TaskSpec, TaskState, TooNew, VolumeId, codec, limits,
+    TaskKind, TaskSpec, TaskState, TooNew, VolumeId, Work, codec, limits,
 };
 
 use super::Core;
 use super::frameworks::own;
-use crate::cluster::{Task, TaskTable, gang_ids, groups_on};
+use crate::cluster::{Revealed, Task, TaskTable, gang_ids, groups_on};
 use crate::compat;
 
 /// How long an agent is not offered to a framework that ran into a limit there, or found the agent too old.
@@ -163,6 +163,7 @@ impl Core {
                 .map_err(|TooNew(needed)| (TaskState::NeverStarted, Reason::AgentTooOld(needed)))?;
         }
         self.check_volumes(task)?;
+        self.secrets_of(task).map_err(invalid)?;
         self.tasks.get(task.id).map_or(Ok(()), |_| Err(invalid("another agent has a task with this id")))
     }
 
@@ -210,12 +211,29 @@ impl Core {
         }
     }
 
-    pub(super) fn send_launch(&mut self, agent: AgentId, task: TaskSpec) {
+    /// The values of the secrets that a task asks for, which are those of its framework's user.
+    fn secrets_of(&self, task: &TaskSpec) -> Result<Revealed, Refusal> {
+        match &task.work {
+            Work::Command(process) | Work::Executor(process) if process.all_secrets().next().is_some() => {
+                self.vault.reveal(&self.registry, &self.registry.frameworks[&task.id.framework].user, process)
+            }
+            _ => Ok(Revealed::default()),
+        }
+    }
+
+    pub(super) fn send_launch(&mut self, agent: AgentId, mut task: TaskSpec) {
+        // Only work for an executor is ever postponed, so nothing has changed since the launch was checked.
+        let Revealed { variables: secrets, login } = self.secrets_of(&task).unwrap_or_default();
+        if let Work::Command(process) | Work::Executor(process) = &mut task.work
+            && let Some(image) = process.image.as_mut().filter(|_| login.is_some())
+        {
+            image.login = login;
+        }
         let user = self.registry.frameworks[&task.id.framework].user.clone();
         let with_size = |id: &VolumeId| Some((*id, self.registry.volumes.by_id.get(id)?.size));
         let volumes = task.resources.volumes().iter().filter_map(with_size).collect();
         let token = task.id.is_driver().then(|| self.controllers.drivers.token_of(task.id));
-        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes, token });
+        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes, token, secrets });
     }
 
     /// Checks that the executor to which a task is assigned can take it. Its agent may be away, unlike that of a

@@ -79,17 +79,29 @@ impl Core {
         read: Read,
     ) -> Result<Outcome, Refusal> {
         let action = admission::permit_read(&self.view(), owner, agent, read)?;
+        Ok(self.relay(action))
+    }
+
+    /// Carries out an action that may be a relay to an agent, which the autoscaler then leaves alone until that is over.
+    fn relay(&mut self, action: RequestAction) -> Outcome {
         if let RequestAction::Relay(agent, _) = action {
             self.controllers.autoscaler.reads.add(agent);
         }
-        Ok(Now(action))
+        Now(action)
     }
 
     fn serve_request(&mut self, session: SessionId, request: Request) -> Result<Outcome, Refusal> {
         let view = &mut self.view();
         admission::check_rights(view, session, &request)?;
         // A question that only this leader answers needs nothing of the other masters.
-        if !matches!(request, Request::Tasks { .. } | Request::Frameworks { .. } | Request::HistoryFault) {
+        if !matches!(
+            request,
+            Request::Tasks { .. }
+                | Request::Frameworks { .. }
+                | Request::HistoryFault
+                | Request::FindSchedule(..)
+                | Request::Schedules(_)
+        ) {
             view.registry.check_version(&request)?;
         }
         Ok(match request {
@@ -191,6 +203,25 @@ impl Core {
                 Now(RequestAction::ReportUsage(query, controllers.recorder.unrecorded(&view)))
             }
             Request::HistoryFault => Reply::HistoryFault(self.controllers.recorder.fault()).into(),
+            Request::Attach(agent, attach) => {
+                let action = admission::permit_attach(view, session, agent, attach)?;
+                self.relay(action)
+            }
+            Request::Secrets(owner, request) => admission::serve_secrets(view, session, &owner, request)?,
+            Request::Schedules(after) => {
+                let (view, controllers) = self.parts();
+                Reply::Schedules(query::list_schedules(&view, controllers, after)).into()
+            }
+            Request::FindSchedule(name, lookup) => {
+                let found =
+                    query::find_schedule(view.registry, &name, view.sessions.rights(session)?, &lookup)?;
+                let (view, controllers) = self.parts();
+                Reply::Schedule(
+                    found.and_then(|id| query::schedule_view(&view, controllers, id)).map(Box::new),
+                )
+                .into()
+            }
+            Request::KillSchedule(id) => OnceStored(Command::EndSchedule(id)),
             Request::Forwarded(_) => return Err(out_of_turn()),
         })
     }

@@ -6,6 +6,7 @@
 mod event_log;
 mod listings;
 mod names;
+mod schedules;
 mod tasks;
 mod totals;
 
@@ -16,5 +17,6 @@ pub(crate) use listings::{
 };
 pub(crate) use names::find_agent;
 pub use names::{Seeker, find_framework};
+pub(crate) use schedules::{find_schedule, list_schedules, schedule_view};
 pub(crate) use tasks::{inspect, list_addresses, list_tasks};
 pub(crate) use totals::{sample, totals};

@@ -10,7 +10,7 @@ use tender_protocol::codec::Versioned;
 use tender_protocol::compat::Alias;
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User};
+use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, ScheduleId, TaskId, Time, User};
 
 use super::{Change, Detached, Registry};
 
@@ -50,6 +50,9 @@ pub struct StoredFramework {
     /// When the framework has ended, unless that was under version 1.
     #[since(2)]
     pub ended: Option<Time>,
+    /// The schedule whose run it is.
+    #[since(2)]
+    pub schedule: Option<ScheduleId>,
 }
 
 impl Registry {
@@ -256,8 +259,8 @@ impl Registry {
         Ok(Change::Nothing)
     }
 
-    /// Ends a live framework, and drops its checkpoint, its files and its driver.
-    pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
+    /// Marks a live framework as ended, and drops its checkpoint, its files and its driver.
+    pub(super) fn retire_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
         let (version, now) = (self.version, self.last_tick);
         let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
         let (user, name, key) = (framework.user.clone(), framework.name.clone(), framework.key);
@@ -343,6 +346,7 @@ pub(crate) fn ended(id: FrameworkId, ending: Ending) -> Refusal {
         Ending::Finished => format!("framework {id} has finished"),
         Ending::Killed => format!("framework {id} was killed"),
         Ending::Failed(status) => format!("framework {id} has failed, with exit status {status}"),
+        Ending::Cancelled(cause) => format!("framework {id} was cancelled, since {cause} did not succeed"),
         Ending::TimedOut => format!("framework {id} was disconnected for longer than its failover timeout"),
     })
 }

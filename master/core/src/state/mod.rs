@@ -5,9 +5,12 @@
 
 mod agents;
 mod clock;
+mod dependencies;
 mod frameworks;
 mod past;
 mod reservations;
+mod schedules;
+mod secrets;
 mod submissions;
 mod tokens;
 mod workers;
@@ -23,16 +26,19 @@ use tender_protocol::codec::{self, Versioned};
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::request::Override;
 use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::schedules::Timetable;
 use tender_protocol::messages::submission::Submitted;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentEpoch, AgentId, Amount, Blob, Digest, FileName, FrameworkId, Invalid, Name, PoolPath, Refusal,
-    Resources, TaskId, Term, Time, TokenId, TooNew, User, Version, VolumeId, limits,
+    Resources, ScheduleId, SecretName, TaskId, Term, Time, TokenId, TooNew, User, Version, VolumeId, limits,
 };
 
 use crate::history::{Batch, Samples};
 use agents::StoredAgent;
 use reservations::{UsageByUser, Volumes};
+use schedules::StoredSchedule;
+use secrets::Secrets;
 
 pub(crate) use workers::Workers;
 
@@ -137,6 +143,27 @@ pub enum Command {
     /// Notes where the output of a worker is that is about to be stopped.
     #[since(2)]
     KeepOutput(AgentId, Archive),
+    /// Gives a user's secret a new value, which is sealed.
+    #[since(2)]
+    SetSecret {
+        user: User,
+        name: SecretName,
+        sealed: Bytes,
+        at: Time,
+    },
+    #[since(2)]
+    RemoveSecret(User, SecretName),
+    #[since(2)]
+    AddSchedule(Box<SubmittedFramework>, Timetable),
+    /// Submits a schedule's framework, if this is the schedule's next turn. That covers all that was due until `at`.
+    #[since(2)]
+    StartRun {
+        schedule: ScheduleId,
+        turn: u64,
+        at: Time,
+    },
+    #[since(2)]
+    EndSchedule(ScheduleId),
 }
 
 /// One entry of the log.
@@ -198,6 +225,12 @@ pub enum Change {
     Scaled(Vec<Change>),
     VersionRaised(Version),
     Recorded,
+    /// All that a detached framework has waited for has ended.
+    DependenciesMet(FrameworkId),
+    /// The schedule has been submitted, perhaps once more.
+    Scheduled(ScheduleId),
+    /// A schedule has had a turn, or has ended.
+    ScheduleChanged(ScheduleId),
 }
 
 /// The replicated state. The fields that only version 1 stores are indexes; see [`Registry::reindex`].
@@ -273,6 +306,15 @@ pub struct Registry {
     /// What pools and users have held lately, where a `half_life` ranks by that.
     #[since(2)]
     pub(crate) past_use: PastUse,
+    #[since(2)]
+    pub(crate) secrets: Secrets,
+    #[since(2)]
+    pub(crate) schedules: BTreeMap<ScheduleId, StoredSchedule>,
+    #[since(2)]
+    last_schedule: u64,
+    /// Pairs of a live framework and one that waits for it.
+    #[serde(skip)]
+    dependents: BTreeSet<(FrameworkId, FrameworkId)>,
 }
 
 impl Registry {
@@ -296,6 +338,8 @@ impl Registry {
         self.tokens_by_digest = self.tokens.iter().map(|(&id, token)| (token.digest, id)).collect();
         self.reindex_agents();
         self.reindex_frameworks();
+        self.reindex_dependents();
+        self.reindex_schedules();
         self.reindex_reservations();
     }
 
@@ -323,7 +367,8 @@ impl Registry {
     /// Whether the command may end a framework, and so is to follow a [`Command::Tick`] that dates it.
     pub(crate) fn needs_tick(&self, command: &Command) -> bool {
         let may_end = match command {
-            Command::EndFramework(..) => true,
+            Command::EndFramework(..) | Command::EndSchedule(_) => true,
+            Command::Submit(submission) => !submission.driver.after.is_empty(),
             Command::EndDriver(end) => end.ending.is_some(),
             Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
             _ => false,
@@ -331,14 +376,21 @@ impl Registry {
         may_end && self.version > Version::FIRST
     }
 
-    /// Whether the command may drop a driver or a checkpoint that a framework has left with the masters.
+    /// Whether the command may drop a secret, or a driver or a checkpoint that a framework has left with the masters.
     pub fn may_drop_secrets(&self, command: &Command) -> bool {
         match command {
-            Command::EndFramework(id, _) => self
-                .live_framework(*id)
-                .is_ok_and(|live| live.detached.is_some() || live.checkpoint.is_some()),
+            Command::EndFramework(id, _) => {
+                self.dependents_of(*id).next().is_some()
+                    || self
+                        .live_framework(*id)
+                        .is_ok_and(|live| live.detached.is_some() || live.checkpoint.is_some())
+            }
+            Command::SetSecret { .. } | Command::RemoveSecret(..) | Command::EndSchedule(_) => true,
             Command::EndDriver(end) => end.ending.is_some(),
-            Command::Submit(submission) => self.service_replaced_by(&submission.framework).is_some(),
+            Command::Submit(submission) => {
+                self.service_replaced_by(&submission.framework).is_some()
+                    || !submission.driver.after.is_empty()
+            }
             Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
             _ => false,
         }
@@ -368,6 +420,10 @@ impl Registry {
             &mut self.workers.last,
         ] {
             *last += IDS;
+        }
+        if self.version > Version::FIRST {
+            self.last_schedule += IDS;
+            self.secrets.skip_revisions(IDS);
         }
         let epochs = self.agents.values().map(|agent| agent.epoch);
         let incarnations = self.frameworks.values().map(|framework| framework.incarnation);
@@ -452,6 +508,13 @@ impl Registry {
             Command::Tick(now) => Ok(self.tick(now)),
             Command::Record(batch) => Ok(self.note_batch(&batch)),
             Command::KeepOutput(agent, archive) => Ok(self.keep_output(agent, archive)),
+            Command::SetSecret { user, name, sealed, at } => {
+                self.secrets.set(user, name, sealed, at, self.limits()).map(|()| Change::Nothing)
+            }
+            Command::RemoveSecret(user, name) => self.secrets.remove(&user, &name).map(|()| Change::Nothing),
+            Command::AddSchedule(template, timetable) => self.add_schedule(*template, timetable),
+            Command::StartRun { schedule, turn, at } => Ok(self.start_run(schedule, turn, at)),
+            Command::EndSchedule(id) => self.end_schedule(id),
         }
     }
 

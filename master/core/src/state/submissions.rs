@@ -58,6 +58,25 @@ pub struct Detached {
     pub secrets: Option<Bytes>,
 }
 
+impl SubmittedFramework {
+    /// The framework, and the state of a driver that has yet to run.
+    fn into_parts(self) -> (StoredFramework, Detached) {
+        let SubmittedFramework { framework, driver, submitter, secrets } = self;
+        let detached = Detached {
+            driver: Some(driver),
+            submitter,
+            key: framework.key,
+            next_run: 1,
+            revision: 1,
+            runs: Vec::new(),
+            token: None,
+            crashes: 0,
+            secrets,
+        };
+        (framework, detached)
+    }
+}
+
 impl Detached {
     /// The run that is the framework's driver at present.
     pub(crate) fn running(&self) -> Option<&DriverRun> {
@@ -93,7 +112,11 @@ impl Registry {
             let blobs = of_driver.map(|file| file.blob).chain(framework.kept_files.iter().copied());
             blobs.map(|blob| (&framework.user, blob))
         });
-        of_frameworks.chain(packs)
+        let of_schedules = self.schedules.values().flat_map(|schedule| {
+            let SubmittedFramework { framework, driver, .. } = &schedule.template;
+            driver.process.files.iter().map(|file| (&framework.user, file.blob))
+        });
+        of_frameworks.chain(of_schedules).chain(packs)
     }
 
     pub(crate) fn detached(&self, id: FrameworkId) -> Option<&Detached> {
@@ -110,34 +133,36 @@ impl Registry {
     }
 
     /// Adds a detached framework. A client that missed the answer submits again, and gets the same framework.
-    pub(super) fn submit(&mut self, submission: SubmittedFramework) -> Result<Change, Refusal> {
-        let SubmittedFramework { mut framework, driver, submitter, secrets } = submission;
-        self.tokens.get(&submitter).ok_or(Refusal::UnknownToken)?;
-        let (user, key) = (framework.user.clone(), framework.key);
-        if let Some(&id) = self.submissions.get(&(user.clone(), key)) {
+    pub(super) fn submit(&mut self, mut submission: SubmittedFramework) -> Result<Change, Refusal> {
+        self.tokens.get(&submission.submitter).ok_or(Refusal::UnknownToken)?;
+        if let Some(&id) =
+            self.submissions.get(&(submission.framework.user.clone(), submission.framework.key))
+        {
             return Ok(Change::AlreadySubmitted(id, Submitted::New));
         }
-        let detached = Detached {
-            driver: Some(driver),
-            submitter,
-            key,
-            next_run: 1,
-            revision: 1,
-            runs: Vec::new(),
-            token: None,
-            crashes: 0,
-            secrets,
-        };
-        if let Some(id) = self.service_replaced_by(&framework) {
+        if let Some(id) = self.service_replaced_by(&submission.framework) {
+            let (framework, detached) = submission.into_parts();
             return self.resubmit(id, &framework, detached);
         }
+        let unmet = self.drop_ended(&mut submission.driver.after)?;
+        let id = self.add_detached(submission)?;
+        let end = unmet.map_or(Change::Nothing, |cause| self.end_framework(id, Ending::Cancelled(cause)));
+        Ok(Change::Several(vec![Change::Submitted(id), end]))
+    }
+
+    /// Adds a detached framework, if the limits allow. All that it waits for must be live.
+    pub(super) fn add_detached(&mut self, submission: SubmittedFramework) -> Result<FrameworkId, Refusal> {
         self.check_framework_limit()?;
+        let (mut framework, detached) = submission.into_parts();
+        let (user, key) = (framework.user.clone(), framework.key);
         framework.incarnation = 0;
         framework.detached = Some(Box::new(detached));
         self.charge_submission(&user, 0, framework.submitted_bytes(self.version))?;
         let id = self.insert_framework(framework);
         self.submissions.insert((user, key), id);
-        Ok(Change::Submitted(id))
+        let awaited = Vec::from_iter(self.awaited_by(id));
+        self.dependents.extend(awaited.into_iter().map(|other| (other, id)));
+        Ok(id)
     }
 
     /// Gives a live service a new driver, unless nothing about it has changed.

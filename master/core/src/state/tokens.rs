@@ -33,7 +33,7 @@ impl Registry {
         Ok(id)
     }
 
-    /// Revokes a token, and kills the detached frameworks that were submitted with it unless they are spared.
+    /// Revokes a token, and ends the schedules and detached frameworks that were submitted with it unless they are spared.
     pub(super) fn revoke_token(&mut self, id: TokenId, spare_frameworks: bool) -> Result<Change, Refusal> {
         match self.tokens.get(&id).map(|token| &token.rights) {
             None => Err(Refusal::NotFound(format!("there is no token {id}; see `tender token list`"))),
@@ -43,6 +43,9 @@ impl Registry {
             Some(_) => {
                 let mut changes = vec![self.remove_token(id)];
                 if !spare_frameworks {
+                    for schedule in self.scheduled_with(id) {
+                        changes.push(self.end_schedule(schedule)?);
+                    }
                     for framework in self.submitted_with(id) {
                         changes.push(self.end_framework(framework, Ending::Killed));
                     }

@@ -1,7 +1,9 @@
 //! Which requests are audited, and what is said of each. The names are a promise.
 
 use serde_json::{Map, Value, json};
+use tender_protocol::messages::attach::Attach;
 use tender_protocol::messages::request::{Answer, MastersRequest, Override, Reply, Request, Reserve, Rights};
+use tender_protocol::messages::secrets::SecretsRequest;
 use tender_protocol::messages::submission::Submission;
 use tender_protocol::{AgentId, Digest, FrameworkId};
 
@@ -46,6 +48,16 @@ impl Action {
             Request::KillTask(task) => on_framework("kill-task", &task.framework).with("task", task),
             Request::KillFramework(id) => on_framework("kill-framework", id),
             Request::Submit => Action::named("submit"),
+            Request::Attach(_, Attach { task, guest }) => on_framework("exec", &task.framework)
+                .with("task", task)
+                .with_json("command", json!(guest.as_ref()?.words)),
+            Request::KillSchedule(id) => Action::named("kill-schedule").with("schedule_id", id),
+            Request::Secrets(owner, request) => match request {
+                SecretsRequest::Set(name, _) => Action::named("set-secret").with("secret", name),
+                SecretsRequest::Remove(name) => Action::named("remove-secret").with("secret", name),
+                SecretsRequest::List => return None,
+            }
+            .with_optional("user", owner.user.as_ref()),
             Request::Override(Override::Pool(id, pool)) => {
                 on_framework("move", id).with_optional("pool", pool.as_ref())
             }
@@ -117,6 +129,8 @@ impl Action {
             | Request::Autoscale
             | Request::Usage(_)
             | Request::HistoryFault
+            | Request::Schedules(_)
+            | Request::FindSchedule(..)
             | Request::Amend(..)
             | Request::ResumeOutput(_)
             | Request::Forwarded(_) => return None,
@@ -125,8 +139,14 @@ impl Action {
 
     /// The action of a submission, or nothing for a scheduler that only has files kept.
     pub(crate) fn submission(submission: &Submission) -> Option<Self> {
-        let Submission::Framework(info, _) = submission else { return None };
-        let action = Action::named("submit").with("framework", &info.name);
+        let (action, info) = match submission {
+            Submission::Framework(info, _) => (Action::named("submit"), info),
+            Submission::Schedule(info, _, timetable) => {
+                (Action::named("schedule").with("cron", &timetable.cron), info)
+            }
+            Submission::Files(_) => return None,
+        };
+        let action = action.with("framework", &info.name);
         Some(action.with_optional("user", info.user.as_ref()).with_optional("pool", info.pool.as_ref()))
     }
 
@@ -145,6 +165,7 @@ impl Action {
         match answer {
             Ok(Reply::Token(id)) => self.with("token", id),
             Ok(Reply::Submitted(receipt)) => self.with("framework_id", receipt.id),
+            Ok(Reply::Schedule(Some(schedule))) => self.with("schedule_id", schedule.id),
             Ok(Reply::Volume(Some(volume))) => self.with("volume_id", volume.id),
             _ => self,
         }

@@ -3,6 +3,7 @@
 //! The content of each log and file comes first. An index follows, and then its CRC-32, its version and its length, as
 //! four, four and eight big-endian bytes.
 
+use std::collections::BTreeMap;
 use std::io::{self, SeekFrom};
 use std::path::Path;
 
@@ -10,8 +11,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempPath};
 use tender_net::Control;
-use tender_net::transfer::PIECE_BYTES;
+use tender_net::transfer::{self, PIECE_BYTES};
 use tender_protocol::crypto::Hasher;
+use tender_protocol::messages::files::{Depth, FileInfo, FileKind};
 use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
 use tender_protocol::{Blob, Refusal, SandboxPath, TaskId, Version, codec};
 use tender_sys::blocking;
@@ -105,22 +107,24 @@ impl PackWriter {
 /// Answers a read from a pack, as the agent would have.
 pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> io::Result<()> {
     let Read { task, target, from } = read;
-    let wanted = match target {
-        Target::Log(output, _) | Target::Tail(output, _) => Target::Log(*output, Follow::No),
-        Target::File(_) | Target::Outputs => target.clone(),
-    };
     let (task_id, index) = (*task, read_index(&mut pack).await);
-    let find = move || {
+    let decode = move || {
         let (version, index) = index?;
         let entries: Vec<Entry> = codec::decode_stored(version, &index)?;
-        io::Result::Ok(
-            entries.into_iter().find(|entry| entry.task == task_id && is_same(&entry.target, &wanted)),
-        )
+        io::Result::Ok(Vec::from_iter(entries.into_iter().filter(|entry| entry.task == task_id)))
     };
-    let Ok(found) = blocking(find).await else { return stream.send.write(&Answer::Err(damaged())).await };
-    let Some(entry) = found else {
+    let Ok(entries) = blocking(decode).await else { return stream.send.write(&Answer::Err(damaged())).await };
+    let wanted = match target {
+        Target::Log(output, _) | Target::Tail(output, _) => Target::Log(*output, Follow::No),
+        Target::Listing(root, depth) if let Some(files) = listing(&entries, root, *depth) => {
+            stream.send.write(&Answer::Ok(Reply::Proceed)).await?;
+            return transfer::send_from(&codec::fixed::encode(&files), *from, &mut stream.send).await;
+        }
+        Target::File(_) | Target::Listing(..) | Target::Outputs => target.clone(),
+    };
+    let Some(entry) = entries.into_iter().find(|entry| is_same(&entry.target, &wanted)) else {
         let why = match target {
-            Target::File(path) => format!(
+            Target::File(path) | Target::Listing(path, _) => format!(
                 "the worker of {task} has been stopped, and {:?} was not among the task's results",
                 path.as_str()
             ),
@@ -154,15 +158,33 @@ pub(crate) async fn serve(mut pack: File, read: &Read, stream: &mut Control) -> 
     stream.send.write(&Piece::End).await
 }
 
+/// The listing of a path among one task's entries, if any of its results is at or below that. A pack has only the
+/// files' names and content, so they are listed as their owner's alone.
+fn listing(entries: &[Entry], root: &SandboxPath, depth: Depth) -> Option<Vec<FileInfo>> {
+    let mut listed = BTreeMap::new();
+    for entry in entries {
+        let Target::File(path) = &entry.target else { continue };
+        let Some(mut rest) = path.below(root) else { continue };
+        let (path, kind, bytes, mode) = match (depth, rest.next(), rest.next()) {
+            (Depth::Children, Some(child), Some(_)) => {
+                (root.join(child).ok()?, FileKind::Directory, 0, 0o700)
+            }
+            _ if entry.failure.is_some() => (path.clone(), FileKind::Unreadable, 0, 0),
+            _ => (path.clone(), FileKind::File, entry.length, 0o600),
+        };
+        listed.insert(path.clone(), FileInfo { path, kind, bytes, mode, modified: None });
+    }
+    (!listed.is_empty()).then(|| listed.into_values().collect())
+}
+
 fn damaged() -> Refusal {
     Refusal::Invalid("the leading master's copy of what was kept of the worker is damaged".into())
 }
 
 /// Whether two targets name the same thing, as `out` and `./out` do.
 fn is_same(one: &Target, other: &Target) -> bool {
-    let within = |path: &SandboxPath| Path::new(".").join(path.as_str());
     match (one, other) {
-        (Target::File(one), Target::File(other)) => within(one) == within(other),
+        (Target::File(one), Target::File(other)) => one.parts().eq(other.parts()),
         _ => one == other,
     }
 }

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use tender_core::state::Archive;
 use tender_core::{Archiving, Event};
 use tender_net::{Control, transfer};
-use tender_protocol::messages::agent::TaskOutput;
+use tender_protocol::messages::agent::{AgentRequest, TaskOutput};
 use tender_protocol::messages::request::{Answer, Piece, Read, Target};
 use tender_protocol::{Blob, Refusal, TaskId, User, limits};
 use tender_sys::cache::Entry as KeptFile;
@@ -195,7 +195,7 @@ async fn open(agent: &Peer, read: &Read) -> Result<Result<Control, Refusal>> {
     let stream =
         timeout(limits::SERVER_SILENCE, agent.connection.open_bi()).await.context(SILENT)?.context(SILENT)?;
     let mut stream = Control::new(stream, 2 * transfer::PIECE_BYTES, agent.version);
-    stream.send.write(read).await.context(SILENT)?;
+    stream.send.write(&AgentRequest::Read(read.clone())).await.context(SILENT)?;
     Ok(receive::<Answer>(&mut stream).await?.map(|_| stream))
 }
 

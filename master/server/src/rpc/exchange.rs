@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{CoreAnswer, LeaderState, Shared, connection, recall, transfers};
+use super::{CoreAnswer, LeaderState, Shared, connection, recall};
 use crate::audit_log::{Action, Actor};
 
 /// One request of a peer, from its first message to its last answer.
@@ -93,9 +93,8 @@ impl Exchange {
             Ok(RequestAction::SignIn(token)) => {
                 Ok(Reply::Link(self.shared.authority.passes().link(&self.shared.url, &token)))
             }
-            Ok(RequestAction::Relay(agent, read)) => {
-                let outcome =
-                    transfers::relay(&mut self.stream, self.leader_state.peers.get(agent), &read).await;
+            Ok(RequestAction::Relay(agent, request)) => {
+                let outcome = self.relay(self.leader_state.peers.get(agent), &request).await;
                 self.leader_state.send(Event::ReadEnded(agent)).await;
                 return outcome;
             }
@@ -128,7 +127,7 @@ impl Exchange {
         recall::complete(shared, request, answer, rights).await.map(RequestAction::Reply)
     }
 
-    async fn audit(&mut self, answer: &Answer) {
+    pub(super) async fn audit(&mut self, answer: &Answer) {
         if let Some((actor, action)) = self.audited.take() {
             self.shared.audit_log.record(actor, action, answer).await;
         }

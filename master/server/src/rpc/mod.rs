@@ -14,6 +14,7 @@ mod peers;
 mod permits;
 mod raft_peers;
 mod recv_loop;
+mod relay;
 mod transfers;
 
 use std::path::PathBuf;

@@ -1,23 +1,22 @@
-//! The requests that move files: uploads, downloads, submissions, backups, and reads of a task's files on its agent.
+//! The requests that move files: uploads, downloads, submissions, backups, and reads of a stopped worker's files.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 
 use bytesize::ByteSize;
-use quinn::{RecvStream, SendStream};
+
 use tender_core::{Event, RequestAction};
-use tender_net::{Control, FrameReader, FrameWriter, transfer};
+use tender_net::transfer;
 use tender_protocol::crypto::Hasher;
-use tender_protocol::messages::request::{Answer, Piece, Read, Reply};
+use tender_protocol::messages::request::{Answer, Read, Reply};
 use tender_protocol::messages::submission::Submission;
-use tender_protocol::{Blob, Refusal, User, Version, codec, limits};
+use tender_protocol::{Blob, Refusal, User, limits};
 use tender_sys::{Space, blocking, lock};
-use tokio::time::timeout;
+
 use tokio_util::io::SyncIoBridge;
 
 use super::exchange::{Exchange, answer};
-use super::peers::Peer;
+
 use crate::audit_log::Action;
 use crate::backup::Backup;
 use crate::past::packs;
@@ -159,53 +158,4 @@ fn storage_refusal(error: &io::Error, quota: u64) -> Refusal {
         }
         _ => format!("the master could not store the file: {error}"),
     })
-}
-
-/// Sends `read` to the agent, and relays its answer at the reader's pace, until that ends or the reader leaves.
-pub(super) async fn relay(reader: &mut Control, agent: Option<Arc<Peer>>, read: &Read) -> io::Result<()> {
-    let not_answering = || Err(Refusal::Unavailable("the agent is not answering; try again".into()));
-    let Some(agent) = agent else { return answer(reader, not_answering()).await };
-    if let Err(too_new) = codec::check(agent.version, read) {
-        return answer(reader, Err(Refusal::Invalid(format!("{too_new} on the task's agent")))).await;
-    }
-    let Ok(Ok((to_agent, from_agent))) = timeout(limits::HANDSHAKE, agent.connection.open_bi()).await else {
-        return answer(reader, not_answering()).await;
-    };
-    let mut to_agent = FrameWriter::new(to_agent, agent.version);
-    to_agent.write(read).await?;
-    let reader_left = reader.send.stream().stopped();
-    let version = agent.version;
-    drop(agent);
-    let forward = async {
-        if version == reader.send.version() {
-            copy(from_agent, reader.send.stream()).await
-        } else {
-            translate(from_agent, version, reader).await
-        }
-    };
-    tokio::select! {
-        outcome = forward => outcome,
-        _ = reader_left => Ok(()),
-    }
-}
-
-async fn copy(mut from_agent: RecvStream, to_reader: &mut SendStream) -> io::Result<()> {
-    while let Some(chunk) = from_agent.read_chunk(usize::MAX, true).await? {
-        to_reader.write_chunk(chunk.bytes).await?;
-    }
-    Ok(())
-}
-
-/// Relays an answer between an agent and a reader that have agreed on different versions with this master.
-async fn translate(from_agent: RecvStream, version: Version, reader: &mut Control) -> io::Result<()> {
-    let mut from_agent = FrameReader::new(from_agent, 2 * transfer::PIECE_BYTES, version);
-    let first: Answer = from_agent.read().await?;
-    let mut has_more = first.is_ok();
-    answer(reader, first).await?;
-    while has_more {
-        let piece: Piece = from_agent.read().await?;
-        has_more = matches!(piece, Piece::Data { .. });
-        reader.send.write(&piece).await?;
-    }
-    Ok(())
 }

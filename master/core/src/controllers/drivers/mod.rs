@@ -58,6 +58,8 @@ pub(crate) struct Drivers {
 /// How far a driver is on its way to running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
+    /// The framework waits for others to end, and is not yet in the queue.
+    AwaitingOthers,
     Queued,
     BackingOff(Time),
     AwaitingOffer,
@@ -109,9 +111,13 @@ impl Drivers {
         }
     }
 
-    /// Takes up the driver of a framework that is new, or new to this leader.
+    /// Takes up the driver of a framework that is new, is new to this leader, or need wait for others no longer.
     pub(crate) fn adopt(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
-        let Some((detached, _)) = driver_of(view.registry, id) else { return };
+        let Some((detached, driver)) = driver_of(view.registry, id) else { return };
+        if !driver.after.is_empty() {
+            self.stages.insert(id, Stage::AwaitingOthers);
+            return;
+        }
         let has_run = !detached.runs.is_empty();
         self.set_place(view, id, has_run);
         if has_run {

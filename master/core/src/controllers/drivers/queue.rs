@@ -58,7 +58,8 @@ impl Drivers {
     /// Gives the framework's driver a place, or else has it queue for one.
     pub(super) fn set_place(&mut self, view: &View<'_>, id: FrameworkId, has_place: bool) {
         let (stored, queue) = (&view.registry.frameworks[&id], &mut self.queue);
-        let (spec, Some(driver)) = (stored.spec(), stored.driver()) else { return };
+        let Some(driver) = stored.driver().filter(|driver| driver.after.is_empty()) else { return };
+        let spec = stored.spec();
         queue.remove(id);
         if has_place {
             queue.places.add(id, spec.pool, spec.user, driver.resources.quantities().clone());
@@ -127,6 +128,7 @@ impl Drivers {
         waiting: Option<Waiting>,
     ) -> Option<Waiting> {
         match (self.stages.get(&id), &waiting) {
+            (Some(Stage::AwaitingOthers), _) => Some(awaited(view, id)),
             (Some(Stage::Queued), _) => {
                 let first =
                     self.queue.lanes[self.queue.queued.get(&id)?].first().filter(|&&first| first != id);
@@ -139,6 +141,14 @@ impl Drivers {
             _ => waiting,
         }
     }
+}
+
+/// Names the frameworks that this one waits for.
+fn awaited(view: &View<'_>, id: FrameworkId) -> Waiting {
+    const MOST_NAMED: usize = 8;
+    let named = |other| (other, view.registry.frameworks[&other].name.clone());
+    let frameworks = view.registry.awaited_by(id).take(MOST_NAMED).map(named).collect();
+    Waiting::After { frameworks, count: view.registry.awaited_by(id).count() as u64 }
 }
 
 /// Blames the framework's own driver, if the framework's tasks would fit on that agent without it.

@@ -4,9 +4,17 @@ use tender_protocol::{Image, Login, Waiting};
 
 use super::*;
 
-fn driver(resources: &str) -> Driver {
+pub(super) fn driver(resources: &str) -> Driver {
     let (process, resources, constraints) = (process(), of(resources), Vec::new());
-    Driver { process, resources, constraints, retries: 2, is_supervised: false, outstays_drains: false }
+    Driver {
+        process,
+        resources,
+        constraints,
+        retries: 2,
+        is_supervised: false,
+        outstays_drains: false,
+        after: [].into(),
+    }
 }
 
 fn service() -> FrameworkInfo {
@@ -18,7 +26,7 @@ fn end(task: TaskId, state: TaskState, reason: Reason) -> ToMaster {
 }
 
 impl Harness {
-    fn submission(
+    pub(super) fn submission(
         &mut self,
         session: SessionId,
         info: FrameworkInfo,
@@ -49,13 +57,19 @@ impl Harness {
         })
     }
 
+    /// Has a driver's run exit with this code.
+    pub(super) fn exit(&mut self, agent: SessionId, run: TaskId, code: i32) {
+        let state = if code == 0 { TaskState::Finished } else { TaskState::Failed };
+        self.tell(agent, end(run, state, Reason::Exited(code)));
+    }
+
     #[track_caller]
-    fn run_of_driver(&mut self) -> (TaskId, String) {
+    pub(super) fn run_of_driver(&mut self) -> (TaskId, String) {
         let [run] = self.started().try_into().unwrap();
         run
     }
 
-    fn state(&mut self, id: FrameworkId) -> FrameworkState {
+    pub(super) fn state(&mut self, id: FrameworkId) -> FrameworkState {
         crate::query::inspect_framework(&mut self.core.view(), id).unwrap().framework.state
     }
 }

@@ -17,11 +17,12 @@ use tender_protocol::messages::history::{Sample, Totals};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Instance;
-use tender_protocol::messages::submission::Driver;
+use tender_protocol::messages::schedules::Timetable;
+use tender_protocol::messages::submission::{Dependency, Driver};
 use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{
-    AgentEpoch, AgentId, Blob, Cost, FrameworkId, Priority, Process, Reason, TaskId, TaskKind, TaskState,
-    Term, Time, TokenId, VolumeId,
+    AgentEpoch, AgentId, Blob, Cost, FrameworkId, Priority, Process, Reason, ScheduleId, TaskId, TaskKind,
+    TaskState, Term, Time, TokenId, VolumeId,
 };
 
 use super::*;
@@ -62,6 +63,7 @@ fn every_command() -> Vec<Command> {
         kept_files: Default::default(),
         losses_reflected: 0,
         is_recorded: false,
+        schedule: None,
         ended: None,
         alias: (key == 2).then(|| Box::new(Alias { name: "a".into(), note: "n".into() })),
     };
@@ -85,6 +87,7 @@ fn every_command() -> Vec<Command> {
         retries: 2,
         is_supervised: true,
         outstays_drains: false,
+        after: [].into(),
     };
     let worker = || "w-1".parse().unwrap();
     let run = |number| TaskId::of_driver(FrameworkId(3), number);
@@ -243,8 +246,37 @@ fn commands_up_to(version: Version) -> Vec<Command> {
             Archive { until: Time(99), packs: [("u".parse().unwrap(), KEPT)].into() },
         ),
     ];
-    let of_version_2 = Vec::from_iter(of_version_2.into_iter().chain(sealed));
+    let of_version_2 = Vec::from_iter(of_version_2.into_iter().chain(sealed).chain(for_later_runs()));
     every_command().into_iter().chain(of_version_2.into_iter().filter(|_| version >= Version(2))).collect()
+}
+
+/// The commands for secrets, schedules and dependencies, which leave one of each in the registry.
+fn for_later_runs() -> Vec<Command> {
+    let submission = |key, after: &[_]| {
+        let mut all = every_command().into_iter();
+        let mut submission =
+            all.find_map(|it| if let Command::Submit(it) = it { Some(it) } else { None }).unwrap();
+        (submission.framework.key, submission.framework.is_service) = (key, false);
+        submission.driver.after = after.iter().map(|&id| (id, Dependency::Success)).collect();
+        submission
+    };
+    let user = || "u".parse().unwrap();
+    let set = |name: &str| Command::SetSecret {
+        user: user(),
+        name: name.parse().unwrap(),
+        sealed: "s".into(),
+        at: Time(13),
+    };
+    vec![
+        set("A"),
+        set("B"),
+        Command::RemoveSecret(user(), "A".parse().unwrap()),
+        Command::AddSchedule(submission(20, &[]), Timetable::new("c")),
+        Command::AddSchedule(submission(30, &[]), Timetable::new("d").zone("z").overlap(true)),
+        Command::StartRun { schedule: ScheduleId(2), turn: 0, at: Time(14) },
+        Command::EndSchedule(ScheduleId(1)),
+        Command::Submit(submission(40, &[FrameworkId(3)])),
+    ]
 }
 
 fn full_registry(version: Version) -> Registry {

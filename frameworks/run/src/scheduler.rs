@@ -5,20 +5,23 @@ use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use bytesize::ByteSize;
+
 use tender_framework_base::excluding;
 use tender_sdk::{
-    AgentId, Command, DemandId, Event, Events, GangOffer, Inheritance, Kind, Member, Name, Offer, Reason,
-    Resources, Scheduler, Status, Task, TaskId, TaskState, VolumeId, Waiting, encoding,
+    AgentId, Demand, DemandId, Event, Events, Files, GangOffer, Inheritance, Kind, Member, Name, Offer,
+    Reason, Resources, Scheduler, Status, Task, TaskId, TaskState, VolumeId, Waiting, encoding,
 };
 use tokio::sync::oneshot;
 use tokio::time::MissedTickBehavior;
 
-use super::Options;
+use super::collector::{self, Collector, Ended};
 use super::console::{Console, say};
 use super::exclusions::{DECLINE_TIME, Exclusions};
-use super::job::{Attempt, Failure, Job, Verdict};
-use super::output::{Bookmarks, Outputs};
+use super::feeder::Feeder;
+use super::job::{Attempt, Failure, Gang, Job, Verdict};
+use super::output::{Bookmarks, Outputs, Style};
+use super::setup::Setup;
+use super::summary::{Ending, Gaps, summarise};
 
 /// How often a driver saves its progress. A successor prints again what the tasks wrote in this much time, which for
 /// standard output `tender logs` leaves out.
@@ -28,18 +31,29 @@ const MAX_RUNNING: usize = 16_000;
 /// How often the master is asked what the job is waiting for.
 const WHY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How a job has ended.
-pub(super) enum Ending {
-    Succeeded,
-    Interrupted,
-    Failed { summary: String, status: u8 },
+/// Where a job's scheduler runs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Host {
+    Submitter,
+    /// Beside a private cluster, which never grows.
+    PrivateCluster,
+    /// On the cluster, where it keeps a checkpoint.
+    Driver,
 }
 
 /// A job in progress, with its connection and all that prints.
 struct JobScheduler {
-    options: Options,
+    setup: Setup,
+    host: Host,
     scheduler: Scheduler,
-    command: Command,
+    /// The files that have been uploaded for the tasks.
+    files: Vec<Files>,
+    /// The volumes, in the order of the spec's.
+    volumes: Vec<VolumeId>,
+    /// The index of the task that gets the standard input.
+    first_index: Option<u64>,
+    feeder: Feeder,
+    collector: Collector,
     demand: DemandId,
     shape: Resources,
     /// Whether the gang's next attempt is yet to be declared.
@@ -60,15 +74,14 @@ struct JobScheduler {
 
 /// Runs a job to its end. Once `interrupt` completes, it kills the tasks, and returns when they have ended.
 pub(super) async fn run(
-    options: Options,
-    mut command: Command,
-    scheduler: Scheduler,
-    events: Events,
-    inheritance: Inheritance,
+    setup: Setup,
+    host: Host,
+    feeder: Feeder,
+    (scheduler, events, inheritance): (Scheduler, Events, Inheritance),
     mut interrupt: oneshot::Receiver<()>,
 ) -> Result<Ending> {
     let mut volumes = Vec::new();
-    for (name, path) in &options.spec.volumes {
+    for (name, _) in &setup.spec.volumes {
         let volume = tokio::select! {
             volume = scheduler.volume(name.as_str()) => volume?,
             _ = &mut interrupt => return Ok(Ending::Interrupted),
@@ -76,18 +89,19 @@ pub(super) async fn run(
         let volume = volume.with_context(|| {
             format!("the pool has no volume {name}; see `tender volume list`, and --pool")
         })?;
-        command = command.mount(volume.id, path);
+
         volumes.push(volume.id);
     }
-    let shape = options.spec.shape(volumes)?;
-    for path in &options.files {
+    let mut files = Vec::new();
+    for path in &setup.files {
         tokio::select! {
-            files = scheduler.ship(path) => command = command.files(&files?),
+            shipped = scheduler.ship(path) => files.push(shipped?),
             _ = &mut interrupt => return Ok(Ending::Interrupted),
         }
     }
-    let console = Console::new(options.spec.count, options.quiet);
-    let (job, bookmarks) = restore(&options, &inheritance)?;
+    let indexes = setup.indexes();
+    let console = Console::new(indexes.count(), setup.is_quiet);
+    let (job, bookmarks, collected) = restore(&setup, &inheritance)?;
     scheduler.resume_output(bookmarks.printed()).await?;
     if inheritance.may_lack_tasks {
         say(
@@ -95,13 +109,19 @@ pub(super) async fn run(
             "tasks that the driver's last run had just started may have been lost with their agent, and then run twice",
         );
     }
-    let mut outputs = Outputs::new(scheduler.clone(), options.spec.count, console.bar(), bookmarks);
-    outputs.resume(if options.quiet { &[] } else { &inheritance.tasks });
+    let style = Style::of(indexes.count(), setup.spec.tag);
+    let mut outputs = Outputs::new(scheduler.clone(), style, console.bar(), bookmarks);
+    outputs.resume(if setup.is_quiet { &[] } else { &inheritance.tasks });
+    let shape = setup.spec.shape(volumes.iter().copied())?;
     // A gang that is running wants nothing, and must not be taken for an open framework.
     let pending = if job.gang.is_some() { 0 } else { job.pending() };
-    let run = JobScheduler {
-        command,
-        demand: scheduler.declare(options.spec.demand(pending, &shape))?,
+    let mut run = JobScheduler {
+        files,
+        volumes,
+        first_index: indexes.first(),
+        demand: scheduler.declare(demand(&setup, &feeder, pending, &shape))?,
+        feeder,
+        collector: Collector::new(scheduler.clone(), &setup.spec.collect, setup.into.clone(), collected),
         shape,
         gang_agents: HashMap::new(),
         gang_excludes: None,
@@ -113,33 +133,43 @@ pub(super) async fn run(
         is_suppressed: false,
         drains: HashMap::new(),
         scheduler,
-        options,
+        setup,
+        host,
     };
-    if run.job.gang.as_ref().is_some_and(|gang| gang.is_broken()) {
+    if run.job.gang.as_ref().is_some_and(Gang::is_over) {
         run.kill_live_tasks();
     }
+    for task in inheritance.tasks.iter().filter(|task| !task.state.is_terminal()) {
+        run.feed_if_first(task.id, task.agent)?;
+    }
     run.until_done(events, interrupt).await
+}
+
+/// The demand for so many of the job's tasks, on agents that can run the most demanding of them, which is the first.
+fn demand(setup: &Setup, feeder: &Feeder, tasks: u64, shape: &Resources) -> Demand {
+    let first = setup.command(setup.indexes().first().unwrap_or(0));
+    setup.spec.demand(tasks, shape).to_run(&feeder.equip(first))
 }
 
 /// The job as its driver's last run has left it, or else at its start.
 ///
 /// Both runs are the same build, so the checkpoint's format needs no version.
-fn restore(options: &Options, inheritance: &Inheritance) -> Result<(Job, Bookmarks)> {
-    let (mut job, bookmarks) = match &inheritance.checkpoint {
+fn restore(setup: &Setup, inheritance: &Inheritance) -> Result<(Job, Bookmarks, collector::Progress)> {
+    let (mut job, bookmarks, collected) = match &inheritance.checkpoint {
         Some(checkpoint) => encoding::decode(checkpoint).context("cannot read the job's checkpoint")?,
         None => {
-            let mut job = Job::new(options.spec.count, options.spec.retries);
-            job.gang = options.spec.gang.then(Default::default);
-            (job, Bookmarks::default())
+            let mut job = Job::new(setup.indexes(), setup.spec.retries);
+            job.gang = setup.spec.gang.then(|| Gang::new(setup.spec.gang_leader));
+            (job, Default::default(), Default::default())
         }
     };
     let tasks = inheritance.tasks.iter();
     job.adopt(tasks.filter_map(|task| Some((task.id, Attempt::named(task.name.as_ref()?.as_str())?))));
-    Ok((job, bookmarks))
+    Ok((job, bookmarks, collected))
 }
 
 impl JobScheduler {
-    /// The event loop. It ends when the job is done and all its output is printed.
+    /// The event loop. It ends when the job is done, all its output is printed and its results are collected.
     async fn until_done(
         mut self,
         mut events: Events,
@@ -151,12 +181,13 @@ impl JobScheduler {
             scheduler.why().await
         };
         // A private cluster never grows, so a task that does not fit need not wait to be told.
-        let mut why = pin!(ask_why(if self.options.local { Duration::ZERO } else { WHY_INTERVAL }));
+        let mut why =
+            pin!(ask_why(if self.host == Host::PrivateCluster { Duration::ZERO } else { WHY_INTERVAL }));
         let mut checkpoints = tokio::time::interval(CHECKPOINT_INTERVAL);
         let mut saved = None;
         checkpoints.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.save(&mut events)?;
-        while !self.job.is_done() || self.outputs.backlog() > 0 {
+        while !self.job.is_done() || self.outputs.backlog() > 0 || !self.collector.is_idle() {
             if std::mem::take(&mut self.is_gang_due) {
                 // A successor must find at most one attempt of the gang beyond its checkpoint.
                 self.save(&mut events)?;
@@ -167,21 +198,26 @@ impl JobScheduler {
                 event = events.next() => {
                     saved = None;
                     if let Some(failure) = self.handle(event?, &mut events).await? {
-                        return Ok(Ending::Failed { summary: failure.to_string(), status: failure.exit_status() });
+                        return Ok(Ending::by(&failure, failure.to_string(), &self.setup));
                     }
                 }
-                _ = checkpoints.tick(), if self.options.is_driver => {
+                _ = checkpoints.tick(), if self.host == Host::Driver => {
                     let progress = self.outputs.progress();
                     if saved.replace(progress) != Some(progress) {
                         self.save(&mut events)?;
                     }
                 }
                 Some(printed) = self.outputs.next_printed() => printed.context("cannot print the tasks' output")?,
+                Some(fed) = self.feeder.next_fed() => fed?,
+                Some(notes) = self.collector.next_collected() => {
+                    saved = None;
+                    self.console.note_collected(notes);
+                }
                 waiting = &mut why => {
                     self.note_wait(waiting?).await?;
                     why.set(ask_why(WHY_INTERVAL));
                 }
-                _ = &mut interrupt, if !self.job.is_stopping() => self.stop(),
+                _ = &mut interrupt, if !self.job.is_stopping() => self.stop().await,
             }
             self.console.show_progress(&self.job);
             self.apply_backpressure();
@@ -191,7 +227,9 @@ impl JobScheduler {
         {
             self.console.note(excess);
         }
-        Ok(self.summarise())
+        let (streams, bytes) = self.outputs.incomplete();
+        let gaps = Gaps { streams, bytes, collections: self.collector.incomplete() };
+        Ok(summarise(&self.job, &self.setup, gaps, self.host != Host::PrivateCluster))
     }
 
     /// Handles an event, and returns a failure that makes the rest of the job pointless, if there is one.
@@ -210,7 +248,7 @@ impl JobScheduler {
             Event::Draining { agent, deadline, .. } => _ = self.drains.insert(agent, deadline),
             Event::DrainUndone(agent) => _ = self.drains.remove(&agent),
             Event::CheckpointDue => self.save(events)?,
-            Event::Status(status) => return Ok(self.update(status)),
+            Event::Status(status) => return self.update(status).await,
             _ => {}
         }
         Ok(None)
@@ -218,9 +256,10 @@ impl JobScheduler {
 
     /// Takes a checkpoint, if this process is a driver.
     fn save(&self, events: &mut Events) -> Result<()> {
-        if self.options.is_driver {
-            let checkpoint =
-                self.outputs.with_bookmarks(|bookmarks| encoding::encode(&(&self.job, bookmarks)))?;
+        if self.host == Host::Driver {
+            let checkpoint = self.outputs.with_bookmarks(|bookmarks| {
+                encoding::encode(&(&self.job, bookmarks, self.collector.progress()))
+            })?;
             events.checkpoint(checkpoint)?;
         }
         Ok(())
@@ -228,7 +267,7 @@ impl JobScheduler {
 
     /// How many more tasks the job may have running.
     fn headroom(&self) -> usize {
-        if self.options.is_driver { MAX_RUNNING.saturating_sub(self.job.running()) } else { usize::MAX }
+        if self.host == Host::Driver { MAX_RUNNING.saturating_sub(self.job.running()) } else { usize::MAX }
     }
 
     fn launch(&mut self, offer: Offer) {
@@ -239,10 +278,24 @@ impl JobScheduler {
         let next = || self.job.next_attempt(|index| self.exclusions.admits_retry(index, agent, now));
         let attempts: Vec<_> = std::iter::from_fn(next).take(tasks).collect();
         let offer = if attempts.len() < offer.tasks() { offer.filter_for(DECLINE_TIME) } else { offer };
-        let ids = offer.accept(attempts.iter().map(|&attempt| task(&self.command, attempt)));
+        let ids = offer.accept(attempts.iter().map(|&attempt| self.task(attempt, &[])));
         for (id, attempt) in ids.into_iter().zip(attempts) {
             self.launched(id, attempt, agent);
         }
+    }
+
+    /// The task for an attempt, with these further variables.
+    fn task(&self, attempt: Attempt, variables: &[(&str, String)]) -> Task {
+        let mut command = self.setup.command(attempt.index).env("TENDER_ATTEMPT", attempt.number.to_string());
+        command = self.files.iter().fold(command, |command, files| command.files(files));
+        for (&volume, (_, path)) in self.volumes.iter().zip(&self.setup.spec.volumes) {
+            command = command.mount(volume, path);
+        }
+        command = variables.iter().fold(command, |command, (name, value)| command.env(*name, value));
+        if Some(attempt.index) == self.first_index {
+            command = self.feeder.equip(command);
+        }
+        Task::command(command).name(attempt.name())
     }
 
     fn launched(&mut self, task: TaskId, attempt: Attempt, agent: AgentId) {
@@ -251,11 +304,11 @@ impl JobScheduler {
     }
 
     fn declare_gang(&mut self) -> Result<()> {
-        let mut members = self.options.spec.demand(self.options.spec.count, &self.shape);
+        let mut members = demand(&self.setup, &self.feeder, self.setup.count(), &self.shape);
         if let Some(agent) = self.gang_excludes.clone() {
             members = members.constraint(excluding(vec![agent]));
         }
-        self.demand = self.scheduler.declare_gang(self.options.spec.gang_of(members))?[0];
+        self.demand = self.scheduler.declare_gang(self.setup.spec.gang_of(members))?[0];
         Ok(())
     }
 
@@ -263,14 +316,12 @@ impl JobScheduler {
         let hosts: Vec<_> = offer.members().iter().map(Member::host).collect();
         let first_port = |member: &Member| Some(member.resources().ports().iter().next()?.to_string());
         let ports: Option<Vec<_>> = offer.members().iter().map(first_port).collect();
-        let mut command = self.command.clone().env("TENDER_GANG_HOSTS", hosts.join(","));
-        if let Some(ports) = ports {
-            command = command.env("TENDER_GANG_PORTS", ports.join(","));
-        }
+        let mut variables = vec![("TENDER_GANG_HOSTS", hosts.join(","))];
+        variables.extend(ports.map(|ports| ("TENDER_GANG_PORTS", ports.join(","))));
         let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt(|_| true)).collect();
         let names: Vec<_> = offer.members().iter().map(|member| member.agent_name().parse().ok()).collect();
         let agents: Vec<_> = offer.members().iter().map(Member::agent).collect();
-        let ids = offer.accept(|index, _| task(&command, attempts[index]));
+        let ids = offer.accept(|index, _| self.task(attempts[index], &variables));
         self.gang_agents = ids.iter().zip(names).filter_map(|(&id, name)| Some((id, name?))).collect();
         self.gang_excludes = None;
         for ((id, attempt), agent) in ids.into_iter().zip(attempts).zip(agents) {
@@ -282,16 +333,41 @@ impl JobScheduler {
     fn dissolve_gang(&mut self) -> Result<()> {
         self.job.gang = None;
         if self.gang_excludes.take().is_some() {
-            let demand = self.options.spec.demand(self.job.pending(), &self.shape);
+            let demand = demand(&self.setup, &self.feeder, self.job.pending(), &self.shape);
             self.scheduler.redeclare(self.demand, demand)?;
         }
         self.console.note("there was no room for the whole gang in time; its tasks now run as they fit");
         Ok(())
     }
 
+    /// Passes the standard input on to a task that is running, if it is the first.
+    fn feed_if_first(&mut self, task: TaskId, agent: AgentId) -> Result<()> {
+        if self.first_index.is_some()
+            && self.job.index_of(task) == self.first_index
+            && !self.job.is_stopping()
+        {
+            self.feeder
+                .start(task, self.scheduler.sandbox(task, agent))
+                .context("cannot pass the standard input on")?;
+        }
+        Ok(())
+    }
+
     /// Takes in a task's status, and returns a failure that makes the rest of the job pointless, if there is one.
-    fn update(&mut self, status: Status) -> Option<Failure> {
-        self.outputs.update(&status);
+    async fn update(&mut self, status: Status) -> Result<Option<Failure>> {
+        let index = self.job.index_of(status.task);
+        self.outputs.update(&status, index);
+        if status.state == TaskState::Running {
+            self.feed_if_first(status.task, status.agent)?;
+        } else if let Some(first) = index.filter(|_| index == self.first_index && status.state.is_terminal())
+            && !self.feeder.stop().await
+        {
+            self.job.forbid_retry(first);
+        }
+        let has_files = matches!(
+            status.state,
+            TaskState::Finished | TaskState::Failed | TaskState::Killed | TaskState::Preempted
+        ) && !status.reason.as_ref().is_some_and(Reason::precedes_start);
         // A member that crashes because a drain has killed another has the rest killed, that one included.
         let is_drained = status.state == TaskState::Killed
             && self.drains.get(&status.agent).is_some_and(|&deadline| deadline <= status.at);
@@ -306,6 +382,20 @@ impl JobScheduler {
             let is_retried = state == TaskState::Failed && matches!(verdict, Verdict::Retry(_));
             self.exclusions.ended(status.task, is_retried);
         }
+        match (&verdict, index) {
+            (Verdict::Retry(_), _) if self.job.gang.is_some() => self.collector.reset().await,
+            (Verdict::Retry(_), _) => {}
+            (_, Some(index)) if has_files && !self.job.is_stopping() => {
+                let has_succeeded = state == TaskState::Finished;
+                self.collector.collect(status.task, Ended { index, agent: status.agent, has_succeeded });
+            }
+            _ => {}
+        }
+        Ok(self.follow(verdict, is_excused))
+    }
+
+    /// Does what a task's end calls for, and returns a failure that makes the rest of the job pointless, if it is one.
+    fn follow(&mut self, verdict: Verdict, is_excused: bool) -> Option<Failure> {
         match verdict {
             Verdict::Nothing => {}
             Verdict::Retry(failure) => {
@@ -346,7 +436,7 @@ impl JobScheduler {
             return if self.job.is_stopping() { Ok(()) } else { self.declare_gang() };
         }
         if let Some(waiting) = &waiting
-            && self.options.local
+            && self.host == Host::PrivateCluster
             && waiting.needs_another_agent()
         {
             bail!("this machine cannot run it: {waiting}");
@@ -363,7 +453,7 @@ impl JobScheduler {
     /// Fails if a missing volume is gone for good, since its agent may only be away. Another volume of the same name
     /// would not have its data.
     async fn check_volume(&self, id: VolumeId) -> Result<()> {
-        for (name, _) in &self.options.spec.volumes {
+        for (name, _) in &self.setup.spec.volumes {
             if self.scheduler.volume(name.as_str()).await?.is_some_and(|volume| volume.id == id) {
                 return Ok(());
             }
@@ -371,10 +461,11 @@ impl JobScheduler {
         bail!("its volume {id} has been destroyed, or is no longer its pool's")
     }
 
-    fn stop(&mut self) {
+    async fn stop(&mut self) {
         self.scheduler.withdraw(self.demand);
         self.job.stop();
         self.kill_live_tasks();
+        self.feeder.stop().await;
         self.console.note_stop(self.job.running());
     }
 
@@ -386,7 +477,7 @@ impl JobScheduler {
 
     /// Suppresses offers while the job can take no more tasks, and revives them afterwards.
     fn apply_backpressure(&mut self) {
-        let is_behind = self.outputs.is_behind() || self.headroom() == 0;
+        let is_behind = self.outputs.is_behind() || self.collector.is_behind() || self.headroom() == 0;
         match (self.is_suppressed, is_behind) {
             (false, true) => self.scheduler.suppress(),
             (true, false) => self.scheduler.revive(),
@@ -394,41 +485,4 @@ impl JobScheduler {
         }
         self.is_suppressed = is_behind;
     }
-
-    /// How the job has ended, once it is done.
-    fn summarise(&self) -> Ending {
-        if self.job.is_stopping() {
-            return Ending::Interrupted;
-        }
-        let Some(first) = self.job.first_failure() else {
-            let (streams, bytes) = self.outputs.incomplete();
-            if streams == 0 {
-                return Ending::Succeeded;
-            }
-            let mut summary =
-                format!("every task succeeded, but {streams} of their output streams are incomplete");
-            if bytes > 0 {
-                summary += &format!(", with {} missing", ByteSize(bytes));
-            }
-            return Ending::Failed { summary, status: 1 };
-        };
-        let mut summary = match self.options.spec.count {
-            1 => first.to_string(),
-            _ if self.job.gang.is_some() => format!("the gang failed, since {first}"),
-            count => format!("{} of {count} tasks did not succeed; the first: {first}", self.job.failed()),
-        };
-        let has_run = matches!(
-            first.reason,
-            Some(Reason::Exited(_) | Reason::Signalled(_) | Reason::MemoryLimit(_) | Reason::TimeLimit(_))
-        );
-        if has_run && self.options.quiet && !self.options.local {
-            summary += &format!("; see `tender logs {}`", first.task);
-        }
-        Ending::Failed { summary, status: first.exit_status() }
-    }
-}
-
-/// The task for an attempt, which learns its index from its environment.
-fn task(command: &Command, attempt: Attempt) -> Task {
-    Task::command(command.clone().env("TENDER_TASK_INDEX", attempt.index.to_string())).name(attempt.name())
 }

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tender_net::{Link, Pieces};
+use tender_net::Pieces;
 use tender_protocol::messages::request::Read;
 use tender_sys::Backoff;
 
-use super::connection::Connection;
+use super::Route;
 use crate::{AgentId, Error};
 
 /// A task's output or one of its files, as it arrives. After a broken connection it goes on where it was.
 #[must_use = "nothing is read until it is asked for"]
 pub struct Download {
-    connection: Arc<Connection>,
+    route: Arc<dyn Route>,
     agent: AgentId,
     /// What was left to read when `pieces` began.
     read: Read,
@@ -23,15 +23,23 @@ pub struct Download {
 }
 
 impl Download {
-    pub(super) fn new(connection: Arc<Connection>, agent: AgentId, read: Read) -> Self {
-        Download { connection, agent, read, pieces: None, is_complete: false, skipped: 0 }
+    pub(super) fn new(route: Arc<dyn Route>, agent: AgentId, read: Read) -> Self {
+        Download { route, agent, read, pieces: None, is_complete: false, skipped: 0 }
     }
 
     /// The next bytes, or nothing at the end. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         let mut backoff = Backoff::default();
         while !self.is_complete {
-            match self.transfer().await?.next().await {
+            let Download { route, agent, read, pieces, .. } = self;
+            let next = match pieces {
+                Some(pieces) => pieces.next().await,
+                None => match route.link().await?.read(*agent, read.clone()).await {
+                    Ok(started) => pieces.insert(started).next().await,
+                    Err(error) => Err(error),
+                },
+            };
+            match next {
                 Ok(Some((skipped, bytes))) => {
                     self.skipped = self.skipped.saturating_add(skipped);
                     if !bytes.is_empty() {
@@ -39,7 +47,7 @@ impl Download {
                     }
                 }
                 Ok(None) => self.is_complete = true,
-                Err(error) if error.is_final() => return Err(Error::from_link(error)),
+                Err(error) if !self.route.retries(&error) => return Err(Error::from_link(error)),
                 Err(_) => {
                     self.read.from = self.offset();
                     self.pieces = None;
@@ -70,16 +78,5 @@ impl Download {
     /// How many bytes of output have been passed over, since the agent had rotated them away or could not store them.
     pub fn skipped(&self) -> u64 {
         self.skipped
-    }
-
-    /// The transfer that is under way, which is first started if there is none.
-    async fn transfer(&mut self) -> Result<&mut Pieces, Error> {
-        let Download { connection, agent, read, pieces, .. } = self;
-        let (agent, read) = (*agent, &*read);
-        let start = |link: Link| async move { link.read(agent, read.clone()).await };
-        match pieces {
-            Some(pieces) => Ok(pieces),
-            None => Ok(pieces.insert(connection.shared.with_retries(start).await?)),
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! Printing what the tasks write, while they run.
 
+mod lines;
+
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IsTerminal, Write};
@@ -17,6 +19,10 @@ use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinSet;
 
 use super::console::say;
+use super::job::index_of;
+use lines::Lines;
+
+pub(super) use lines::Style;
 
 /// How many streams of ended tasks are read at once. They have permits of their own, so that tasks that run for long
 /// do not hold them up. Together with the followed streams, they leave the connection some for other requests.
@@ -57,6 +63,8 @@ impl Bookmarks {
 #[derive(Serialize, Deserialize)]
 struct Bookmark {
     agent: AgentId,
+    /// The task's index, if it is to be printed.
+    tag: Option<u64>,
     offset: Arc<AtomicU64>,
     state: TaskState,
     is_printed: bool,
@@ -64,8 +72,7 @@ struct Bookmark {
 
 /// What the async tasks that print share.
 struct Printer {
-    /// Whether only whole lines are printed, so that several tasks do not mix within one.
-    whole_lines: bool,
+    style: Style,
     bar: ProgressBar,
     live_reads: Semaphore,
     ended_reads: Semaphore,
@@ -76,9 +83,9 @@ struct Printer {
 }
 
 impl Outputs {
-    pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar, bookmarks: Bookmarks) -> Self {
+    pub(super) fn new(scheduler: Scheduler, style: Style, bar: ProgressBar, bookmarks: Bookmarks) -> Self {
         let printer = Arc::new(Printer {
-            whole_lines: tasks > 1,
+            style,
             bar,
             live_reads: Semaphore::new(limits::FOLLOWED_STREAMS),
             ended_reads: Semaphore::new(ENDED_READS),
@@ -102,7 +109,12 @@ impl Outputs {
         };
         for task in inherited.iter().filter(may_have_logs) {
             for output in STREAMS {
-                self.follow(task.id, task.agent, output);
+                self.follow(
+                    task.id,
+                    task.agent,
+                    task.name.as_ref().and_then(|name| index_of(name.as_str())),
+                    output,
+                );
             }
         }
     }
@@ -120,9 +132,9 @@ impl Outputs {
     }
 
     /// Begins to print a stream that a task has written to, or takes in the task's end.
-    pub(super) fn update(&mut self, status: &Status) {
+    pub(super) fn update(&mut self, status: &Status, index: Option<u64>) {
         if let Some(Reason::Wrote(output)) = status.reason {
-            self.follow(status.task, status.agent, output);
+            self.follow(status.task, status.agent, index, output);
         } else if status.state.is_terminal() {
             if let Some(state) = self.live.remove(&status.task) {
                 state.send_replace(status.state);
@@ -134,10 +146,11 @@ impl Outputs {
     }
 
     /// Begins to print a stream, unless it has a bookmark already.
-    fn follow(&mut self, task: TaskId, agent: AgentId, output: Output) {
+    fn follow(&mut self, task: TaskId, agent: AgentId, index: Option<u64>, output: Output) {
         if let Entry::Vacant(entry) = self.bookmarks.streams.entry((task, output)) {
             entry.insert(Bookmark {
                 agent,
+                tag: index.filter(|_| self.printer.style == Style::Tagged),
                 offset: Arc::default(),
                 state: TaskState::Running,
                 is_printed: false,
@@ -148,7 +161,7 @@ impl Outputs {
 
     /// Spawns the printing of a stream from its bookmark.
     fn print(&mut self, task: TaskId, output: Output) {
-        let Bookmark { agent, offset, state, .. } = &self.bookmarks.streams[&(task, output)];
+        let Bookmark { agent, tag, offset, state, .. } = &self.bookmarks.streams[&(task, output)];
         let state = if state.is_terminal() {
             watch::Sender::new(*state).subscribe()
         } else {
@@ -156,8 +169,10 @@ impl Outputs {
         };
         let download = self.scheduler.output_from(task, *agent, output, offset.load(Ordering::Relaxed));
         let offset = offset.clone();
+        let lines = Lines::new(self.printer.style, *tag);
         let total = self.bookmarks.printed_bytes.clone();
-        let printed = self.printer.clone().print(Stream { task, output, download, offset, total, state });
+        let printed =
+            self.printer.clone().print(Stream { task, output, download, offset, total, state, lines });
         self.printing.spawn(async move { (task, output, printed.await) });
     }
 
@@ -219,6 +234,7 @@ struct Stream {
     /// The count of all the bytes that the job has printed to standard output.
     total: Arc<AtomicU64>,
     state: watch::Receiver<TaskState>,
+    lines: Lines,
 }
 
 impl Stream {
@@ -235,18 +251,16 @@ impl Printer {
             permit = self.live_reads.acquire() => permit,
             permit = async { stream.end().await; self.ended_reads.acquire().await } => permit,
         };
-        let mut pending = Vec::new();
         let outcome = loop {
-            match stream.download.next().await {
-                Ok(Some(bytes)) => pending.extend_from_slice(&bytes),
+            let ready = match stream.download.next().await {
+                Ok(Some(bytes)) => stream.lines.push(&bytes),
                 Ok(None) => break Ok(()),
                 Err(error) => break Err(error),
-            }
-            let rest = pending.split_off(self.printable(&pending));
-            let end = stream.download.offset() - rest.len() as u64;
-            self.write(&stream, std::mem::replace(&mut pending, rest), end).await?;
+            };
+            self.write(&stream, ready).await?;
         };
-        self.write(&stream, pending, stream.download.offset()).await?;
+        let rest = stream.lines.finish();
+        self.write(&stream, rest).await?;
 
         let Stream { task, output, .. } = stream;
         let warning = match (outcome, stream.download.skipped()) {
@@ -264,28 +278,13 @@ impl Printer {
         Ok(has_succeeded.then(|| stream.download.skipped()))
     }
 
-    /// How much of what has arrived need not wait for more.
-    fn printable(&self, pending: &[u8]) -> usize {
-        if !self.whole_lines {
-            return pending.len();
-        }
-        // A carriage return ends a line of progress, unless a line feed is about to follow it.
-        let is_line_end = |&index: &usize| {
-            pending[index] == b'\n' || (pending[index] == b'\r' && index + 1 < pending.len())
-        };
-        match (0..pending.len()).rfind(is_line_end) {
-            Some(end) => end + 1,
-            None if pending.len() > limits::LINE_BYTES => pending.len(),
-            None => 0,
-        }
-    }
-
-    /// Prints bytes that end at the offset `end` of the stream, and advances its bookmark.
-    async fn write(&self, stream: &Stream, bytes: Vec<u8>, end: u64) -> io::Result<()> {
+    /// Prints what a stream's lines have given, and advances its bookmark.
+    async fn write(&self, stream: &Stream, bytes: Vec<u8>) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
         let length = bytes.len() as u64;
+        let end = stream.download.offset() - stream.lines.held_back() as u64;
         let _writing = self.writing.lock().await;
         self.write_out(stream.output, bytes).await?;
         let _counting = lock(&self.counting);

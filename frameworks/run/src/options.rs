@@ -1,0 +1,199 @@
+//! The flags of `tender run`, and reading what they name on the submitter's machine.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use tender_framework_base::detach::Detach;
+use tender_framework_base::stdin::{self, Source};
+use tender_framework_base::{images, say};
+use tender_sdk::program::{about, read_limited};
+
+use crate::feeder::Feeder;
+use crate::hints::Hints;
+use crate::setup::Setup;
+use crate::spec::{JobSpec, OWN_PREFIX};
+use crate::sweep::{self, Sweep};
+
+/// The most standard input that is stored with a detached job.
+const STORED_INPUT_BYTES: u64 = 256 << 20;
+/// How long the input of a detached job may take before its submitter is told what the wait is for.
+const INPUT_PATIENCE: Duration = Duration::from_secs(2);
+/// The variables that `--here` leaves behind, as they are true only of the submitter's machine or account.
+const LOCAL_VARIABLES: [&str; 6] =
+    ["TMPDIR", "HOSTNAME", "USER", "LOGNAME", "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
+
+/// The flags of `tender run`.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Options {
+    /// Use a private cluster on this machine, which ends with the command
+    #[arg(long, conflicts_with = "detached")]
+    pub local: bool,
+    #[command(flatten)]
+    detach: Detach,
+    /// Run the tasks in this directory and with this environment, where the agents share this machine's files
+    #[arg(long, conflicts_with_all = ["image", "dir"])]
+    here: bool,
+    /// A file or directory to copy into each task's sandbox; may be repeated
+    #[arg(long = "file", value_name = "PATH")]
+    files: Vec<PathBuf>,
+    /// Run a task for each line of this file, or of standard input for -. The line replaces {} and is in TENDER_ITEM
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["count", "each_row"])]
+    each: Option<PathBuf>,
+    /// Run a task for each row of this CSV or TSV file. A cell replaces {COLUMN} and is in TENDER_ITEM_COLUMN
+    #[arg(long, value_name = "FILE", conflicts_with = "count")]
+    each_row: Option<PathBuf>,
+    /// Copy what --collect names from each task that ends, to DIR/INDEX/PATH
+    #[arg(long, value_name = "DIR", requires = "collect")]
+    into: Option<PathBuf>,
+    /// Give the task a terminal, as for a shell
+    #[arg(short, long, conflicts_with_all = ["detached", "count", "each", "each_row", "indexes", "gang", "retries", "tag", "quiet", "no_stdin"])]
+    tty: bool,
+    /// Do not pass standard input on to the first task
+    #[arg(long)]
+    no_stdin: bool,
+    #[command(flatten)]
+    spec: JobSpec,
+    /// Log in to the image's registry as this file says, such as ~/.docker/config.json [default: as the agent does]
+    #[arg(long, value_name = "FILE", requires = "image", conflicts_with = "registry_secret")]
+    registry_auth: Option<PathBuf>,
+    /// Print neither the tasks' output nor progress, only errors
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+/// Where a job's scheduler runs.
+pub enum Mode {
+    /// In this process.
+    Attached(Box<Attached>),
+    /// On the cluster, as a driver.
+    Detached(Detach),
+}
+
+/// What only a job that runs from this process has.
+pub struct Attached {
+    pub(crate) feeder: Feeder,
+    /// Whether the cluster is a private one, which never grows.
+    pub(crate) is_local: bool,
+}
+
+impl Options {
+    /// Reads all that the job takes from this machine. It blocks, for a detached job until its input has ended.
+    pub fn read(self) -> Result<(Setup, Mode)> {
+        let sweep = self.sweep()?;
+        let source = self.source()?;
+        let Options { local, detach, here, files, into, tty, mut spec, registry_auth, quiet, .. } = self;
+        let is_detached = detach.detach || spec.starts_later();
+        ensure!(
+            is_detached || spec.collect.is_empty() || into.is_some(),
+            "--collect needs a place to copy to; give --into DIR"
+        );
+        if let Some(image) = &spec.image {
+            spec.login = images::read_login(image, registry_auth.as_deref())?;
+        }
+        if here {
+            take_surroundings(&mut spec)?;
+        }
+        if tty {
+            spec.env.insert(0, ("TERM".into(), stdin::terminal_kind()));
+        }
+        if spec.timezone.is_none() && spec.starts_later() {
+            spec.timezone = jiff::tz::TimeZone::system().iana_name().map(String::from);
+        }
+        let mut setup = Setup { files, is_quiet: quiet, ..Setup::new(spec, sweep)? };
+        setup.into = into.map(std::path::absolute).transpose().context("cannot use --into")?;
+        if let (None, None, Some(first)) = (&setup.spec.dir, &setup.spec.image, setup.indexes().first()) {
+            setup.hints = Hints::find(&setup.words(first), &setup.files);
+        }
+        if !is_detached {
+            return Ok((
+                setup,
+                Mode::Attached(Box::new(Attached { feeder: Feeder::new(source, tty), is_local: local })),
+            ));
+        }
+        if matches!(source, Source::File(..) | Source::Stream) {
+            setup.stored_input = read_to_store(&source)?;
+        }
+        Ok((setup, Mode::Detached(detach)))
+    }
+
+    fn sweep(&self) -> Result<Option<Sweep>> {
+        let Some(path) = self.each.as_ref().or(self.each_row.as_ref()) else { return Ok(None) };
+        let read = || {
+            let text = sweep::decode(&if is_stdin(path) {
+                read_at_most(io::stdin(), sweep::FILE_BYTES)?
+            } else {
+                read_limited(path, sweep::FILE_BYTES)?
+            })?;
+            if self.each.is_some() {
+                return Sweep::of_lines(&text, &self.spec.command);
+            }
+            let (sweep, note) = Sweep::of_rows(&text, &self.spec.command)?;
+            if let Some(note) = note {
+                say(format_args!("in {}, {note}", path.display()));
+            }
+            Ok(sweep)
+        };
+        read().map(Some).with_context(|| format!("cannot sweep over {}", path.display()))
+    }
+
+    /// The input of the first task.
+    fn source(&self) -> Result<Source> {
+        if self.no_stdin || self.each.iter().chain(&self.each_row).any(|path| is_stdin(path)) {
+            return Ok(Source::Empty);
+        }
+        Source::of_this_process().context("cannot use the standard input")
+    }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new("/dev/stdin")
+}
+
+/// Gives the job this process's directory and environment. The job's own variables win.
+fn take_surroundings(spec: &mut JobSpec) -> Result<()> {
+    let dir = std::env::current_dir().map_err(about("cannot find", Path::new("the current directory")))?;
+    spec.dir =
+        Some(dir.into_os_string().into_string().ok().context("the path of this directory is not UTF-8")?);
+    let mut own = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        let name = name.to_string_lossy().into_owned();
+        let is_local = LOCAL_VARIABLES.contains(&name.as_str()) || (name == "HOME" && spec.user.is_some());
+        match value.into_string() {
+            _ if is_local || name.starts_with(OWN_PREFIX) => {}
+            Ok(value) => own.push((name, value)),
+            Err(_) => say(format_args!("the variable {name} is left behind, as its value is not UTF-8")),
+        }
+    }
+    spec.env.splice(..0, own);
+    Ok(())
+}
+
+/// Reads the whole input of a detached job.
+fn read_to_store(source: &Source) -> Result<Vec<u8>> {
+    // Whatever has started this process may have left it a pipe that it never closes.
+    let (_reading, is_done) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        if is_done.recv_timeout(INPUT_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            say(
+                "reading the standard input to its end, to store it with the job; without any, give --no-stdin",
+            );
+        }
+    });
+    read_at_most(source.reader()?, STORED_INPUT_BYTES).context("cannot store the standard input with the job")
+}
+
+fn read_at_most(source: impl Read, limit: u64) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    ensure!(
+        source.take(limit + 1).read_to_end(&mut content)? as u64 <= limit,
+        "it is larger than {}",
+        ByteSize(limit)
+    );
+    Ok(content)
+}

@@ -1,0 +1,79 @@
+//! What is said of a job at its end.
+
+use bytesize::ByteSize;
+use tender_sdk::Reason;
+
+use crate::job::{Failure, Job};
+use crate::setup::Setup;
+
+/// How a job has ended.
+pub(crate) enum Ending {
+    Succeeded,
+    Interrupted,
+    Failed { summary: String, status: u8 },
+}
+
+/// What is missing of the output and the results of tasks that have succeeded.
+pub(crate) struct Gaps {
+    pub(crate) streams: usize,
+    /// How many bytes those streams are known to lack.
+    pub(crate) bytes: u64,
+    /// How many tasks' results have not all been copied.
+    pub(crate) collections: u64,
+}
+
+impl Ending {
+    /// The ending of a job that this failure has decided.
+    pub(crate) fn by(failure: &Failure, mut summary: String, setup: &Setup) -> Self {
+        if let Some(hint) = failure.reason.as_ref().and_then(|reason| setup.hints.about(reason)) {
+            summary += &format!("\nhint: {hint}");
+        }
+        Ending::Failed { summary, status: failure.exit_status() }
+    }
+}
+
+/// How a job has ended, once it is done. `has_logs` says whether its cluster outlives it.
+pub(crate) fn summarise(job: &Job, setup: &Setup, gaps: Gaps, has_logs: bool) -> Ending {
+    if job.is_stopping() {
+        return Ending::Interrupted;
+    }
+    let Some(first) = job.first_failure() else {
+        let failed =
+            |gaps| Ending::Failed { summary: format!("every task succeeded, but {gaps}"), status: 1 };
+        return gaps.describe().map_or(Ending::Succeeded, failed);
+    };
+    let mut summary = match setup.indexes().count() {
+        1 => first.to_string(),
+        _ if job.gang.is_some() => format!("the gang failed, since {first}"),
+        count => format!("{} of {count} tasks did not succeed; the first: {first}", job.failed()),
+    };
+    let has_run = matches!(
+        first.reason,
+        Some(Reason::Exited(_) | Reason::Signalled(_) | Reason::MemoryLimit(_) | Reason::TimeLimit(_))
+    );
+    if has_run && setup.is_quiet && has_logs {
+        summary += &format!("; see `tender logs {}`", first.task);
+    }
+    if job.has_forgone_retry() {
+        summary +=
+            "\nThe first task was not tried again, as its standard input cannot be given a second time.";
+    }
+    if setup.count() > 1 && !setup.spec.gang {
+        let (indexes, has_others) = job.failed_indexes();
+        let which = if *has_others { "these and some between them" } else { "only these" };
+        summary += &format!("\nTo run {which} again, add --indexes {indexes}");
+    }
+    Ending::by(first, summary, setup)
+}
+
+impl Gaps {
+    fn describe(&self) -> Option<String> {
+        let Gaps { streams, bytes, collections } = *self;
+        let amount = if bytes > 0 { format!(", with {} missing", ByteSize(bytes)) } else { String::new() };
+        let parts = [
+            (streams > 0).then(|| format!("{streams} of their output streams are incomplete{amount}")),
+            (collections > 0).then(|| format!("the results of {collections} could not all be collected")),
+        ];
+        parts.into_iter().flatten().reduce(|one, other| format!("{one}, and {other}"))
+    }
+}

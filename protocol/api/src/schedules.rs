@@ -1,0 +1,62 @@
+//! Schedules.
+
+use serde::Serialize;
+use tender_protocol::messages::schedules::{ScheduleView, ScheduledRun};
+use tender_protocol::messages::views::FrameworkState;
+use utoipa::ToSchema;
+
+use super::{framework_state, text, timestamp};
+
+/// A job that the masters submit again and again.
+#[derive(Serialize, ToSchema)]
+pub struct Schedule {
+    pub id: String,
+    /// The name of the schedule, and of each of its runs.
+    pub name: String,
+    pub user: String,
+    pool: String,
+    /// The cron expression.
+    pub schedule: String,
+    pub timezone: String,
+    /// Whether a run starts while earlier ones are live.
+    overlap: bool,
+    #[schema(format = DateTime)]
+    submitted: String,
+    /// When the next run is due. That is in the past while an earlier run holds it up.
+    #[schema(format = DateTime)]
+    pub next: Option<String>,
+    /// The number of runs that it has started.
+    pub runs: u64,
+    /// The id of the latest run's framework.
+    pub last_run: Option<String>,
+    #[schema(format = DateTime)]
+    last_started: Option<String>,
+    /// The latest run's state: `live`, and at the end as a framework's.
+    pub last_state: Option<&'static str>,
+    /// Why the run that was due last could not be submitted, if it could not.
+    pub fault: Option<String>,
+}
+
+impl From<&ScheduleView> for Schedule {
+    fn from(schedule: &ScheduleView) -> Self {
+        let state = |run: ScheduledRun| {
+            run.ending.map_or("live", |ending| framework_state(FrameworkState::Ended(ending)))
+        };
+        Schedule {
+            id: schedule.id.to_string(),
+            name: schedule.name.to_string(),
+            user: schedule.user.to_string(),
+            pool: schedule.pool.to_string(),
+            schedule: schedule.timetable.cron.clone(),
+            timezone: schedule.timetable.zone.clone(),
+            overlap: schedule.timetable.may_overlap,
+            submitted: timestamp(schedule.submitted),
+            next: schedule.next.map(timestamp),
+            runs: schedule.runs,
+            last_run: text(schedule.last_run.map(|run| run.id)),
+            last_started: schedule.last_run.map(|run| timestamp(run.at)),
+            last_state: schedule.last_run.map(state),
+            fault: schedule.fault.clone(),
+        }
+    }
+}
