@@ -34,7 +34,7 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, child_pid: &ChildPid) -> Res
     let claim = spawn.claim();
     fs::DirBuilder::new().mode(files::PRIVATE).create(claim).map_err(files::about("cannot create", claim))?;
     let confine = || {
-        let counters = spares.provide(&spawn.cgroup, &spawn.limits)?;
+        let counters = spares.cgroups.provide(&spawn.cgroup, &spawn.limits)?;
         let entry_files = spawn.cgroup.entry_files(spawn.container.is_some())?;
         io::Result::Ok((counters, entry_files, spawn.cgroup.memory_alarm()?))
     };
@@ -43,7 +43,7 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, child_pid: &ChildPid) -> Res
         Some(container) => start_runtime(spawn, container, None, &entry_files, child_pid)?,
         None => {
             let account = Account::of(&spawn.user)?;
-            make_dirs(spawn, &account)?;
+            make_dirs(spawn, &account, spares)?;
             start_program(spawn, &account, &entry_files, child_pid)?
         }
     };
@@ -64,11 +64,14 @@ pub(super) fn start_beside(task: &Spawn, name: &str, guest: &Guest, child_pid: &
 }
 
 /// Gives the task's user the sandbox, unless the agent has, and a temporary directory.
-fn make_dirs(spawn: &Spawn, account: &Account) -> Result<()> {
+fn make_dirs(spawn: &Spawn, account: &Account, spares: &Spares) -> Result<()> {
     if !spawn.is_prepared {
         account.give(&spawn.sandbox).context("cannot prepare the sandbox")?;
     }
     let Some(dir) = &spawn.tmp_dir else { return Ok(()) };
+    if spares.tmp_dirs.provide(dir, account.uid().as_raw()) {
+        return Ok(());
+    }
     let made = fs::DirBuilder::new().mode(files::PRIVATE).create(dir).and_then(|()| account.give(dir));
     made.with_context(|| format!("cannot make {} for its TMPDIR; see the agent's --tmp-dir", dir.display()))
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -118,11 +118,12 @@ pub(super) async fn supervise(
     door.close().await;
 
     // Nothing outlives the task, and its resources are not offered again before that is so.
-    let is_spare = reason == Reason::Exited(0)
+    let leaves_spares = reason == Reason::Exited(0) && spares.count_end();
+    let is_spare = leaves_spares
         && !spawn.is_resizable
         && probers.iter().all(Option::is_none)
         && spawn.container.is_none()
-        && counters.is_some_and(|counters| spares.offer(&spawn.cgroup, &spawn.limits, counters));
+        && counters.is_some_and(|counters| spares.cgroups.offer(&spawn.cgroup, &spawn.limits, counters));
     if !is_spare && (spawn.container.is_some() || !spawn.cgroup.dirs.is_empty()) {
         let spawn = spawn.clone();
         blocking(move || {
@@ -131,17 +132,26 @@ pub(super) async fn supervise(
         })
         .await;
     }
-    // Most are empty, and not worth another thread.
-    if let Some(dir) = spawn.tmp_dir.clone().filter(|dir| std::fs::remove_dir(dir).is_err()) {
-        blocking(move || cleanup::remove_tmp_dir(&dir)).await;
+    let spare_dir =
+        spawn.tmp_dir.as_ref().filter(|_| leaves_spares).and_then(|dir| spares.tmp_dirs.offer(dir));
+    if spare_dir.is_none() {
+        remove_tmp_dir(spawn.tmp_dir.clone()).await;
     }
     report(Progress::Ended { reason, killed, cost, at });
-    if is_spare {
+    if is_spare || spare_dir.is_some() {
         sleep(SPARE_LIFETIME).await;
-        // It is empty, so this does not wait, and the keeper cannot end in between.
-        if let Some(cgroup) = spares.withdraw(&spawn.cgroup) {
+        // Spares are empty, so this does not wait, and the keeper cannot end in between.
+        if let Some(cgroup) = spares.cgroups.withdraw(&spawn.cgroup) {
             cleanup::clear(spawn.task, &cgroup, None);
         }
+        remove_tmp_dir(spare_dir.and_then(|dir| spares.tmp_dirs.withdraw(&dir))).await;
+    }
+}
+
+async fn remove_tmp_dir(dir: Option<PathBuf>) {
+    // Most are empty, and not worth another thread.
+    if let Some(dir) = dir.filter(|dir| std::fs::remove_dir(dir).is_err()) {
+        blocking(move || cleanup::remove_tmp_dir(&dir)).await;
     }
 }
 
