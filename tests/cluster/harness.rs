@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt::Debug;
 use std::fs::{self, File, Permissions};
+use std::io::{PipeWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -145,6 +146,27 @@ impl Scratch {
         let output = self.path(&format!("output-{}", next_number()));
         let file = |extension| File::create(output.with_extension(extension)).unwrap();
         Process { child: command.stdout(file("out")).stderr(file("err")).spawn().unwrap(), output }
+    }
+
+    /// Starts a command, and gives the pipe to its standard input.
+    pub(crate) fn spawn_piped(&self, mut command: Command) -> (Process, PipeWriter) {
+        let (from, to) = std::io::pipe().unwrap();
+        command.stdin(from);
+        (self.spawn(command), to)
+    }
+
+    /// Starts a command that is piped this input, of which it need not read all.
+    pub(crate) fn feed(&self, command: Command, input: impl AsRef<[u8]>) -> Process {
+        let (process, mut pipe) = self.spawn_piped(command);
+        let _ = pipe.write_all(input.as_ref());
+        process
+    }
+
+    /// Waits until a task is running that is not a driver, and gives its id.
+    pub(crate) fn running_task(&self) -> String {
+        let running = || self.tasks(false).into_iter().find(|task| task["state"] == "running");
+        until(|| running().is_some(), true);
+        running().unwrap()["id"].as_str().unwrap().into()
     }
 
     pub(crate) fn start(&self, line: &str) -> Process {

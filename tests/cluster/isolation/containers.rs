@@ -8,6 +8,7 @@ use super::{cgroups_of_tasks, confining_cluster};
 use crate::folders::outcome;
 use crate::harness::{PROGRAMS, Scratch, until};
 use crate::sdk::{Driven, shell};
+use crate::terminal::Terminal;
 
 /// No cgroup, mount, bundle or half-made layer is left.
 #[track_caller]
@@ -239,4 +240,39 @@ fn a_services_command_check_runs_in_its_container() {
     assert_eq!(scratch.column("addresses boxed", "name"), ["0@v1"]);
     scratch.ok("tender kill boxed");
     await_no_remains(&scratch);
+}
+
+#[test]
+#[ignore = "needs root, runc and a static busybox"]
+fn a_container_has_input_a_terminal_guests_and_secrets_that_are_on_no_disk() {
+    let (scratch, _daemons) = confining_cluster("");
+    Layout::busybox(&scratch, "plain");
+    let run = "tender run --image ./plain --user nobody";
+    assert_eq!(scratch.feed(scratch.command(&format!("{run} -- cat")), "piped").succeeds(), "piped");
+    scratch.feed(scratch.command("tender secret set KEY --user nobody"), "hunter2").succeeds();
+
+    let terminal = Terminal::open(&scratch);
+    terminal.press(&format!("{run} --secret KEY --tty -- sh; echo status=$?\r"));
+    terminal.await_raw(true);
+    terminal.enter("touch $TMPDIR/made; echo $(busybox stty size) $TERM", "30 100 vt100");
+    assert_eq!(scratch.files_with("a1", "hunter2"), "");
+    let task = scratch.running_task();
+    let exec = |flags: &str, script: &str| {
+        let mut command = scratch.command(&format!("tender exec {flags} {task} -- sh -c"));
+        command.arg(script);
+        scratch.spawn(command)
+    };
+    assert_eq!(exec("", "ls /tmp; id -u; echo $KEY").succeeds(), "made\n65534\nhunter2\n");
+    assert!(exec("--tty", "busybox tty").succeeds().contains("/dev/pts/"));
+    let guest = exec("", "sleep 601 & wait");
+    let sleepers =
+        || exec("", "cat /proc/[0-9]*/stat 2> /dev/null | grep -c '(sleep) [^Z]'; true").succeeds();
+    until(sleepers, "1\n");
+    guest.signal(Signal::TERM);
+    until(sleepers, "0\n");
+
+    let memory = scratch.path(&format!("a1/containers/{task}/memory")).read_link().unwrap();
+    terminal.enter("exit 3", "status=3");
+    await_no_remains(&scratch);
+    assert!(!memory.exists());
 }

@@ -110,6 +110,8 @@ fn a_registry_may_ask_for_a_token_and_send_blobs_from_elsewhere_but_not_without_
     let run = |rest| format!("tender run --image {}/{rest} -- true", registry.address);
     scratch.ok(&run("app --registry-auth logins.json"));
     assert_eq!([tokens.requests(""), store.requests("")], [1, 2]);
+    scratch.feed(scratch.command("tender secret set LOGIN"), "ana:secret\n").succeeds();
+    scratch.ok(&run("app --registry-secret LOGIN"));
     scratch.fails(&run("app"), "needs credentials");
     scratch.fails(&run("app:huge --registry-auth logins.json"), "larger than 4.0 MiB");
 }

@@ -8,6 +8,7 @@ use tender_sdk::{Command, Task};
 use crate::harness::{Process, Scratch, until};
 use crate::sdk::{Driven, demand, shell};
 use crate::several::Masters;
+use crate::terminal::Terminal;
 
 const RESOURCES: &str = "--resources cpus:4;mem:4096;disk:1024";
 const RAISED: &str = "the cluster now has version";
@@ -159,6 +160,25 @@ async fn new_work_waits_for_an_old_agent_to_be_upgraded_and_idle() {
     let new_work = driven.offer().await.accept([Task::command(command)])[0];
     assert_eq!(driven.fate(new_work).await, "finished: exit code 0");
     assert_eq!(scratch.ok(&format!("tender logs {new_work}")), "/usr\n");
+}
+
+#[test]
+#[ignore = "needs release 0.1.0 as tests/install-released leaves it"]
+fn an_old_agent_runs_a_plain_job_without_the_extras_and_piped_input_waits_for_a_new_one() {
+    let scratch = Scratch::new();
+    let _daemons = [scratch.master(""), scratch.old_agent("a1")];
+    assert_eq!(
+        scratch.spawn(scratch.script("", "echo ${TMPDIR-none} $TENDER_ATTEMPT")).succeeds(),
+        "none 0\n"
+    );
+    Terminal::open(&scratch).enter("tender run -- wc -l; echo status=$?", "0\r\nstatus=0");
+    let _host = scratch.sleepers("host", "");
+    scratch.fails(&format!("tender exec {} -- true", scratch.running_task()), "release 0.2.0 or later");
+
+    let piped = scratch.feed(scratch.command("tender run -- wc -l"), "a\nb\n");
+    piped.await_log("it needs an agent of release 0.2.0");
+    let _new = scratch.agent("a2", "");
+    assert_eq!(piped.succeeds(), "2\n");
 }
 
 #[test]

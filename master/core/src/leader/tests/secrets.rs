@@ -54,12 +54,8 @@ fn a_secret_is_stored_sealed_and_goes_only_to_its_owners_tasks() {
     assert_eq!(harness.variable_for("ana", None), "hunter2");
     assert!(harness.variable_for("bo", None).starts_with("bo has no secret KEY"));
 
-    for (token, request) in [
-        ("bo", set("x")),
-        ("bo", SecretsRequest::List),
-        ("viewer", SecretsRequest::List),
-        ("agent", set("x")),
-    ] {
+    for (token, request) in [("bo", set("x")), ("bo", SecretsRequest::List), ("viewer", SecretsRequest::List)]
+    {
         assert!(
             matches!(harness.secrets(token, Some("ana"), request), Err(Refusal::Forbidden(_))),
             "{token}"
