@@ -300,7 +300,7 @@ impl ServiceScheduler {
         let count = self.plan.rollout.count;
         let trial = self.plan.trial(Instant::now());
         let (state, note) = match self.versions.state() {
-            VersionState::Rejected(cause) => (report::ROLLED_BACK, Some(cause.clone())),
+            _ if let Some(cause) = self.versions.rollback() => (report::ROLLED_BACK, Some(cause.into())),
             _ if count == 0 && healthy == 0 => (report::RUNNING, None),
             VersionState::Proven if current == count && healthy == count => (report::RUNNING, None),
             VersionState::Proven if healthy < count => (report::DEGRADED, self.diagnose(Trial::Open)),

@@ -118,6 +118,15 @@ impl Template {
         self.constraints.iter().cloned().fold(demand, Demand::constraint)
     }
 
+    /// Whether the two differ at most in the revisions of their secrets.
+    pub(super) fn is_of_same_file(&self, other: &Template) -> bool {
+        let unpinned = |template: &Template| {
+            let secrets = template.secrets.iter().map(|secret| secret.name.clone().into()).collect();
+            Template { secrets, ..template.clone() }
+        };
+        unpinned(self) == unpinned(other)
+    }
+
     /// Takes the latest revision of each of its secrets, and says whether any was another. One that has been removed
     /// keeps its revision, since no new replica could start.
     pub(super) fn follow_secrets(&mut self, latest: &[SecretView]) -> bool {

@@ -10,7 +10,7 @@ use super::spec::Template;
 /// The newest format of the checkpoint that this release reads, and the one that it writes.
 const FORMAT: u32 = 1;
 
-/// A template, with the number by which its replicas are named.
+/// The versions of a service, and how the latest has fared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Versions {
     format: u32,
@@ -23,8 +23,18 @@ pub(super) struct Versions {
     standing: VersionState,
     /// The last request to retry, so that each is honoured once.
     retry: Option<u64>,
+    /// The file that was rolled back, once `latest` is a version that gives its fallback newer secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    set_aside: Option<RejectedFile>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct RejectedFile {
+    template: Template,
+    cause: String,
+}
+
+/// A template, with the number by which its replicas are named.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Version {
     pub(super) number: u32,
@@ -53,9 +63,21 @@ impl Versions {
         let Some(old) = checkpoint.map(Self::decode).transpose()? else {
             let latest = Version { number: 1, template, predecessors: 0 };
             let standing = VersionState::OnTrial;
-            return Ok(Versions { format: FORMAT, last_number: 1, latest, fallback: None, standing, retry });
+            return Ok(Versions {
+                format: FORMAT,
+                last_number: 1,
+                latest,
+                fallback: None,
+                standing,
+                retry,
+                set_aside: None,
+            });
         };
-        Ok(old.updated(template, retry, running))
+        let is_rejected = old.rejected_file().is_some_and(|file| file.template.is_of_same_file(&template));
+        if is_rejected && (retry.is_none() || retry == old.retry) {
+            return Ok(Versions { retry, ..old });
+        }
+        Ok(Versions { set_aside: None, ..old.updated(template, retry, running) })
     }
 
     /// The versions once this template is the latest.
@@ -72,21 +94,44 @@ impl Versions {
         let latest =
             proven.unwrap_or(Version { number: old.last_number + 1, template, predecessors: running });
         let last_number = old.last_number.max(latest.number);
-        Versions { format: FORMAT, last_number, latest, fallback, standing, retry }
+        Versions { format: FORMAT, last_number, latest, fallback, standing, retry, set_aside: old.set_aside }
     }
 
-    /// Makes a new version if a secret of the latest has another value now, and says whether it has.
+    /// The service file, if it has been rolled back for more than the values of its secrets.
+    fn rejected_file(&self) -> Option<RejectedFile> {
+        match (&self.standing, &self.fallback) {
+            (VersionState::Rejected(cause), Some(good))
+                if !good.template.is_of_same_file(&self.latest.template) =>
+            {
+                Some(RejectedFile { template: self.latest.template.clone(), cause: cause.clone() })
+            }
+            _ => self.set_aside.clone(),
+        }
+    }
+
+    /// Makes a new version if a secret has another value now, and says whether it has. That brings back no file
+    /// that was rolled back.
     pub(super) fn follow_secrets(&mut self, secrets: &[SecretView], running: u32) -> bool {
-        let mut template = self.latest.template.clone();
+        let set_aside = self.rejected_file();
+        let is_latest_rejected = set_aside.is_some() && self.set_aside.is_none();
+        let mut template = if is_latest_rejected { self.target() } else { &self.latest }.template.clone();
         let has_changed = template.follow_secrets(secrets);
         if has_changed {
-            *self = self.clone().updated(template, self.retry, running);
+            *self = Versions { set_aside, ..self.clone().updated(template, self.retry, running) };
         }
         has_changed
     }
 
     pub(super) fn has_secrets(&self) -> bool {
-        !self.latest.template.secrets.is_empty()
+        self.fallback.iter().chain([&self.latest]).any(|version| !version.template.secrets.is_empty())
+    }
+
+    /// Why the service runs another version than its file and its secrets describe, if it does.
+    pub(super) fn rollback(&self) -> Option<&str> {
+        match &self.standing {
+            VersionState::Rejected(cause) => Some(cause),
+            _ => self.set_aside.as_ref().map(|file| file.cause.as_str()),
+        }
     }
 
     fn decode(checkpoint: &[u8]) -> Result<Self> {
@@ -210,6 +255,30 @@ mod tests {
         ] {
             try_each(&format!("/latest/template/{place}"), values);
         }
+    }
+
+    #[test]
+    fn a_new_secret_goes_to_the_version_that_serves_and_revives_no_rejected_file() {
+        let revision = |revision| {
+            let view = json!({"name": "KEY", "user": "u", "revision": revision, "changed": 0});
+            [serde_json::from_value::<SecretView>(view).unwrap()]
+        };
+        let mut good = first();
+        good.latest.template.secrets.push("KEY".parse::<tender_sdk::SecretName>().unwrap().into());
+        good.follow_secrets(&revision(1), 1);
+        good.prove();
+        let mut versions = apply(&good, "bad", None);
+        versions.reject("it crashed");
+
+        assert!(versions.follow_secrets(&revision(2), 1));
+        versions.prove();
+        let serving = &versions.target().template;
+        assert_eq!((serving.command[0].as_str(), serving.secrets[0].revision), ("p", Some(2)));
+        assert!(versions.rollback().unwrap().contains("it crashed"));
+        assert_eq!(apply(&versions, "bad", None), versions);
+        let retried = apply(&versions, "bad", Some(7));
+        assert_eq!((retried.target().template.command[0].as_str(), retried.rollback()), ("bad", None));
+        assert_eq!(apply(&versions, "p", None).rollback(), None);
     }
 
     #[test]
