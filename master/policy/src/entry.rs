@@ -170,9 +170,14 @@ impl Policy {
         if self.has_own_pools && requested.is_some() && !applicant.is_operator {
             pool = self.confine(pool, applicant, &claims())?;
         }
-        let submitters = self.inherited(&pool, |table| table.submit.as_ref());
+        self.check_submitter(applicant, &pool).map(|()| pool)
+    }
+
+    /// Checks that the pool's `submit` list, if it has one, lets the applicant in.
+    pub fn check_submitter(&self, applicant: &Applicant<'_>, pool: &PoolPath) -> Result<(), Refusal> {
+        let (user, submitters) = (applicant.user, self.inherited(pool, |table| table.submit.as_ref()));
         if applicant.is_operator || submitters.is_none_or(|list| applicant.is_among(list)) {
-            return Ok(pool);
+            return Ok(());
         }
         Err(Refusal::Forbidden(format!(
             "the policy does not let {user} submit to the pool {pool}; name another, or ask an operator"

@@ -54,11 +54,7 @@ pub(crate) fn new_framework(
     match view.registry.service_replaced_by(&framework) {
         Some(id) if view.registry.frameworks[&id].pool == framework.pool => {}
         Some(id) => check_move(view, id, &framework.pool)?,
-        None if view.frameworks.count_of(&framework.user) >= limits::FRAMEWORKS_PER_USER => {
-            let (user, most) = (framework.user, limits::FRAMEWORKS_PER_USER);
-            return Err(Refusal::Invalid(format!("{user} has {most} frameworks, which is the limit")));
-        }
-        None => {}
+        None => view.frameworks.check_room_for(&framework.user)?,
     }
     Ok(framework)
 }

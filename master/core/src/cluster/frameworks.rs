@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use tender_allocator::{IdMap, Tally};
 use tender_protocol::messages::records::CommandLine;
-use tender_protocol::{Attributes, FrameworkId, TaskId, Time, User};
+use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, Time, User, limits};
 
 use super::arrivals::Arrivals;
 use super::sessions::{Presence, SessionId};
@@ -77,8 +77,13 @@ impl Frameworks {
         self.get(&id)?.presence.session()
     }
 
-    pub(crate) fn count_of(&self, user: &User) -> usize {
-        self.per_user.get(user)
+    /// Checks that a user may have another framework.
+    pub(crate) fn check_room_for(&self, user: &User) -> Result<(), Refusal> {
+        let most = limits::FRAMEWORKS_PER_USER;
+        if self.per_user.get(user) >= most {
+            return Err(Refusal::Invalid(format!("{user} has {most} frameworks, which is the limit")));
+        }
+        Ok(())
     }
 
     /// The absent framework that is to be given up next, and when.

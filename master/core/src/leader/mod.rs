@@ -210,7 +210,7 @@ impl Core {
         self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
         self.consult(|controllers, view| controllers.drains.enforce(view));
-        self.consult(|controllers, _| controllers.schedules.advance(now));
+        self.consult(|controllers, view| controllers.schedules.advance(view));
         self.consult(|controllers, view| controllers.drivers.reconcile(view, &controllers.autoscaler));
         self.make_offers();
         while self

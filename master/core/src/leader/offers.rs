@@ -9,7 +9,7 @@ use tender_protocol::messages::records::CommandLine;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
     AgentId, DemandId, Filter, FrameworkId, Gang, OfferId, Reason, Refusal, Resources, Status, TaskId,
-    TaskKind, TaskSpec, TaskState, TooNew, VolumeId, Work, codec, limits,
+    TaskKind, TaskSpec, TaskState, TooNew, Version, VolumeId, Work, codec, limits,
 };
 
 use super::Core;
@@ -157,6 +157,10 @@ impl Core {
         lent_for: Option<Duration>,
     ) -> Result<(), Rejection> {
         self.limit_time(task, lent_for).map_err(invalid)?;
+        // Until every master is upgraded, no scheduler could attach to the pipe and close it.
+        if let Work::Command(process) | Work::Executor(process) = &mut task.work {
+            process.prefers_pipe &= self.registry.version() > Version::FIRST;
+        }
         task.check().and_then(|()| self.registry.check_version(task)).map_err(invalid)?;
         if let Some(version) = self.agents.get(&agent).and_then(|state| state.version) {
             codec::check(version, task)

@@ -161,6 +161,8 @@ pub enum Command {
         schedule: ScheduleId,
         turn: u64,
         at: Time,
+        /// Why the turn is to have no run.
+        refusal: Option<Refusal>,
     },
     #[since(2)]
     EndSchedule(ScheduleId),
@@ -513,7 +515,9 @@ impl Registry {
             }
             Command::RemoveSecret(user, name) => self.secrets.remove(&user, &name).map(|()| Change::Nothing),
             Command::AddSchedule(template, timetable) => self.add_schedule(*template, timetable),
-            Command::StartRun { schedule, turn, at } => Ok(self.start_run(schedule, turn, at)),
+            Command::StartRun { schedule, turn, at, refusal } => {
+                Ok(self.start_run(schedule, turn, at, refusal))
+            }
             Command::EndSchedule(id) => self.end_schedule(id),
         }
     }

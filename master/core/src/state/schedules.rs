@@ -86,14 +86,20 @@ impl Registry {
         Ok(Change::Scheduled(id))
     }
 
-    pub(super) fn start_run(&mut self, id: ScheduleId, turn: u64, at: Time) -> Change {
+    pub(super) fn start_run(
+        &mut self,
+        id: ScheduleId,
+        turn: u64,
+        at: Time,
+        refusal: Option<Refusal>,
+    ) -> Change {
         let Some(schedule) = self.schedules.get(&id).filter(|schedule| schedule.turns == turn) else {
             return Change::Nothing;
         };
         let mut run = schedule.template.clone();
         run.framework.submitted = at;
         run.framework.key = run.framework.key.wrapping_add(turn);
-        let outcome = self.add_detached(run);
+        let outcome = refusal.map_or_else(|| self.add_detached(run), Err);
         let schedule = self.schedules.get_mut(&id).expect("it was just read");
         schedule.turns += 1;
         schedule.covered = at;

@@ -8,12 +8,14 @@ mod calendar;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{ScheduleId, Time};
+use tender_policy::Applicant;
+use tender_protocol::messages::request::Rights;
+use tender_protocol::{Refusal, ScheduleId, Time};
 use tracing::warn;
 
 use super::Action;
 use crate::cluster::View;
-use crate::state::Command;
+use crate::state::{Command, SubmittedFramework};
 
 pub(crate) use calendar::Calendar;
 
@@ -61,14 +63,26 @@ impl Schedules {
     }
 
     /// Proposes the runs that are due.
-    pub(crate) fn advance(&mut self, now: Time) {
-        while let Some(&(_, schedule)) = self.alarms.first().filter(|&&(due, _)| due <= now) {
+    pub(crate) fn advance(&mut self, view: &View<'_>) {
+        while let Some(&(_, schedule)) = self.alarms.first().filter(|&&(due, _)| due <= view.now) {
             self.alarms.pop_first();
-            self.actions.push(Action::Store(Command::StartRun {
-                schedule,
-                turn: self.plans[&schedule].turn,
-                at: now,
-            }));
+            let (turn, refusal) = (self.plans[&schedule].turn, check_run(view, schedule).err());
+            self.actions.push(Action::Store(Command::StartRun { schedule, turn, at: view.now, refusal }));
         }
     }
+}
+
+/// Checks that a schedule's owner could submit its run now. The policy may have changed since it was made.
+fn check_run(view: &View<'_>, id: ScheduleId) -> Result<(), Refusal> {
+    let SubmittedFramework { framework, submitter, .. } = &view.registry.schedule(id)?.template;
+    view.frameworks.check_room_for(&framework.user)?;
+    view.policy.check_exists(&framework.pool)?;
+    // An operator may submit anywhere, and one who revokes a token can spare its schedules.
+    let Some(Rights::User { groups, .. }) = view.registry.tokens.get(submitter).map(|token| &token.rights)
+    else {
+        return Ok(());
+    };
+    let labels = &Default::default();
+    let applicant = Applicant { user: &framework.user, groups, is_operator: false, requested: None, labels };
+    view.policy.check_submitter(&applicant, &framework.pool)
 }

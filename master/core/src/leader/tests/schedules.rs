@@ -97,3 +97,17 @@ fn a_schedule_that_cannot_run_is_refused() {
     assert!(Harness::new().schedule(Timetable::new("0 0 31 4 *")).is_err());
     assert!(Harness::of_version(Version::FIRST).schedule(Timetable::new("* * * * *")).is_err());
 }
+
+#[test]
+fn a_run_is_left_out_while_the_policy_keeps_its_owner_from_the_pool() {
+    let mut harness = Harness::new();
+    let id = harness.schedule(Timetable::new("* * * * *").overlap(true)).unwrap();
+    let mut a_minute_under = |policy: &str| {
+        harness.store(Command::SetPolicy(policy.into()), Waiter::Nobody);
+        harness.wait(MINUTE);
+        harness.core.registry.schedule(id).unwrap().fault.clone()
+    };
+    assert!(a_minute_under("[pools]\nana.submit = ['bo']").unwrap().contains("does not let ana submit"));
+    assert_eq!(a_minute_under(""), None);
+    assert_eq!(harness.runs(), [2]);
+}

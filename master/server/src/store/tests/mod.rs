@@ -273,7 +273,7 @@ fn for_later_runs() -> Vec<Command> {
         Command::RemoveSecret(user(), "A".parse().unwrap()),
         Command::AddSchedule(submission(20, &[]), Timetable::new("c")),
         Command::AddSchedule(submission(30, &[]), Timetable::new("d").zone("z").overlap(true)),
-        Command::StartRun { schedule: ScheduleId(2), turn: 0, at: Time(14) },
+        Command::StartRun { schedule: ScheduleId(2), turn: 0, at: Time(14), refusal: None },
         Command::EndSchedule(ScheduleId(1)),
         Command::Submit(submission(40, &[FrameworkId(3)])),
     ]
