@@ -25,6 +25,7 @@ use tokio::time::sleep;
 use super::Spawn;
 use super::guest::GuestProcess;
 use super::pipe::{next_bytes, watch_readable, watch_stream};
+use super::process::Leads;
 use super::stdio::{Inlet, Ours};
 
 pub(super) const SOCKET: &str = "attach";
@@ -189,7 +190,7 @@ impl Client {
             let permit = running.guests.try_acquire().map_err(too_many)?;
             let (name, stdin) = (format!("guest-{:x}", random_number()), guest.stdin);
             let (process, Ours { input, output: [stdout, stderr] }) =
-                GuestProcess::start(running.spawn.clone(), name, guest, pass).await?;
+                GuestProcess::start(running.spawn.clone(), name, guest, Leads::Session, pass).await?;
             let output =
                 [watch_stream(stdout, Interest::READABLE)?, watch_stream(stderr, Interest::READABLE)?];
             anyhow::Ok((permit, process, Inlet::new(input, stdin)?, output))

@@ -11,7 +11,7 @@ use tender_protocol::Reason;
 use tender_protocol::messages::attach::Guest;
 
 use super::pipe::watch_readable;
-use super::process::{Child, reason_for, with_watchdog};
+use super::process::{Child, Leads, reason_for, with_watchdog};
 use super::start::start_beside;
 use super::stdio::Ours;
 use super::{Spawn, groups};
@@ -30,11 +30,12 @@ impl GuestProcess {
         task: Arc<Spawn>,
         name: String,
         guest: Guest,
+        leads: Leads,
         pass: impl Send + 'static,
     ) -> Result<(Self, Ours)> {
         let started = with_watchdog(move |child_pid| {
             let _pass = pass;
-            let (child, streams) = start_beside(&task, &name, &guest, child_pid)?;
+            let (child, streams) = start_beside(&task, &name, &guest, leads, child_pid)?;
             let pid_file = task.container.as_ref().map(|container| container.guest_pid_file(&name));
             Ok((GuestProcess { child, pid_file }, streams))
         });
@@ -42,7 +43,7 @@ impl GuestProcess {
         tokio::spawn(started).await?
     }
 
-    /// Waits until the guest has exited, kills what it has left in its group, and says how it has ended.
+    /// Waits until the guest has exited, kills what it has left behind, and says how it has ended.
     pub(super) async fn end(mut self) -> io::Result<Reason> {
         let exit = pidfd_open(self.child.pid, PidfdFlags::empty())?;
         drop(watch_readable(exit)?.readable().await?);

@@ -17,6 +17,7 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::Spawn;
 use super::guest::GuestProcess;
+use super::process::Leads;
 use crate::remote;
 
 /// Runs the probes of one check, where the task's own process runs.
@@ -86,7 +87,8 @@ impl Prober {
     /// Runs a command beside the task's process, and returns how it has ended.
     async fn run(&self, words: Vec<String>) -> Result<Reason> {
         let guest = Guest { words, stdin: Stdin::Null, term: None };
-        let (process, streams) = GuestProcess::start(self.task.clone(), self.name.into(), guest, ()).await?;
+        let (process, streams) =
+            GuestProcess::start(self.task.clone(), self.name.into(), guest, Leads::Group, ()).await?;
         let [stdout, stderr] = streams.output;
         tokio::select! {
             reason = process.end() => Ok(reason?),

@@ -21,7 +21,8 @@ use std::{io, ptr};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, chdir, getpid, kill_process, kill_process_group, waitid,
+    Pid, Signal, WaitId, WaitIdOptions, chdir, getpid, kill_process, kill_process_group, setpgid, setsid,
+    waitid,
 };
 
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -36,12 +37,21 @@ use crate::host::ignoring;
 
 const STACK_BYTES: usize = 64 << 10;
 
-/// A process that will lead a group of its own.
+/// What a process leads, and so what is killed with it. One that has a terminal always leads a session.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leads {
+    Group,
+    /// This also holds the jobs of a shell, which have groups of their own. Finding them takes a search of `/proc`.
+    Session,
+}
+
+/// A process to start.
 pub(super) struct ExecSpec<'a> {
     pub(super) path: CString,
     pub(super) args: Vec<CString>,
     pub(super) env: Vec<CString>,
     pub(super) stdin: Stdin,
+    pub(super) leads: Leads,
     pub(super) dir: CString,
     /// A directory to enter from `dir`, with no more rights than the user has.
     pub(super) own_dir: Option<CString>,
@@ -59,8 +69,8 @@ pub(super) type Spawned = (Child, Ours);
 #[derive(Clone)]
 pub(super) struct Child {
     pub(super) pid: Pid,
-    /// Whether it has a terminal, and so leads a session, whose jobs have groups of their own.
     pub(super) has_terminal: bool,
+    leads_session: bool,
     end: Option<(ExitStatus, ResourceUsage)>,
 }
 
@@ -91,6 +101,10 @@ struct SpawnArgs<'a> {
 }
 
 impl ExecSpec<'_> {
+    fn leads_session(&self) -> bool {
+        self.leads == Leads::Session || self.stdin.is_terminal()
+    }
+
     /// Starts the process, and blocks until its program runs.
     pub(super) fn spawn(&self, child_pid: &ChildPid) -> io::Result<Spawned> {
         let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
@@ -117,7 +131,12 @@ impl ExecSpec<'_> {
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, unblocked.as_ptr(), ptr::null_mut()) };
 
         child_pid.0.store(0, Ordering::Relaxed);
-        let mut child = Child { pid: pid?, has_terminal: self.stdin.is_terminal(), end: None };
+        let mut child = Child {
+            pid: pid?,
+            has_terminal: self.stdin.is_terminal(),
+            leads_session: self.leads_session(),
+            end: None,
+        };
         match spawn_args.failure {
             Some(failure) => child.wait().and(Err(failure)),
             None => Ok((child, ours)),
@@ -138,6 +157,7 @@ impl SpawnArgs<'_> {
     fn prepare(&self) -> io::Result<()> {
         let ExecSpec { dir, own_dir, entry_files, overlay, credentials, .. } = self.spec;
         self.child_pid.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
+        if self.spec.leads_session() { setsid().map(drop) } else { setpgid(None, None) }?;
         self.streams.install(*credentials)?;
         inherit::start_clean()?;
         chdir(dir.as_c_str())?;
@@ -207,10 +227,10 @@ impl Child {
         self.end.is_some()
     }
 
-    /// Kills the process's group and its terminal's jobs, and the process itself, which may have left the group.
+    /// Kills the process's group or its session, and the process itself, which may have left the group.
     pub(super) fn kill_group(&self) {
         let _ = kill_process_group(self.pid, Signal::KILL);
-        if self.has_terminal {
+        if self.leads_session {
             groups::kill_session(self.pid);
         }
         // Once it has been waited for, its id may be another's.

@@ -15,7 +15,7 @@ use tender_sys::files;
 
 use super::Spawn;
 use super::cost::Meter;
-use super::process::{ChildPid, ExecSpec, Spawned};
+use super::process::{ChildPid, ExecSpec, Leads, Spawned};
 use super::spares::Spares;
 use crate::host::accounts::Account;
 use crate::host::container::Container;
@@ -44,14 +44,20 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, child_pid: &ChildPid) -> Res
         None => {
             let account = Account::of(&spawn.user)?;
             make_dirs(spawn, &account, spares)?;
-            start_program(spawn, &account, &entry_files, child_pid)?
+            start_program(spawn, &account, Leads::Group, &entry_files, child_pid)?
         }
     };
     Ok(Started { spawned, memory_alarm, meter: Meter::new(counters) })
 }
 
 /// Runs a further program where the task's own is running.
-pub(super) fn start_beside(task: &Spawn, name: &str, guest: &Guest, child_pid: &ChildPid) -> Result<Spawned> {
+pub(super) fn start_beside(
+    task: &Spawn,
+    name: &str,
+    guest: &Guest,
+    leads: Leads,
+    child_pid: &ChildPid,
+) -> Result<Spawned> {
     let entry_files = task.cgroup.entry_files(task.container.is_some())?;
     if let Some(container) = &task.container {
         return start_runtime(task, container, Some((name, guest)), &entry_files, child_pid);
@@ -60,7 +66,7 @@ pub(super) fn start_beside(task: &Spawn, name: &str, guest: &Guest, child_pid: &
     let (program, args) = (program.clone(), args.to_vec());
     let mut spawn = Spawn { program, arg0: None, args, stdin: guest.stdin, ..task.clone() };
     spawn.env.extend(guest.term.clone().map(|term| ("TERM".into(), term)));
-    start_program(&spawn, &Account::of(&task.user)?, &entry_files, child_pid)
+    start_program(&spawn, &Account::of(&task.user)?, leads, &entry_files, child_pid)
 }
 
 /// Gives the task's user the sandbox, unless the agent has, and a temporary directory.
@@ -80,6 +86,7 @@ fn make_dirs(spawn: &Spawn, account: &Account, spares: &Spares) -> Result<()> {
 fn start_program(
     spawn: &Spawn,
     account: &Account,
+    leads: Leads,
     entry_files: &[File],
     child_pid: &ChildPid,
 ) -> Result<Spawned> {
@@ -91,6 +98,7 @@ fn start_program(
     let arg0 = spawn.arg0.as_ref().unwrap_or(&spawn.program);
     let spec = ExecSpec {
         path: c_text(&path)?,
+        leads,
         args: [arg0].into_iter().chain(&spawn.args).map(c_text).collect::<Result<_, _>>()?,
         env: variables(of_account.into_iter().chain(tmp_dir).chain(of_task))?,
         stdin: spawn.stdin,
@@ -120,6 +128,7 @@ fn start_runtime(
     };
     let spec = ExecSpec {
         path: c_text(&container.runtime)?,
+        leads: Leads::Group,
         args: command_line.iter().map(c_text).collect::<Result<_, _>>()?,
         env: variables([("PATH", DEFAULT_PATH.as_ref()), (SANDBOX_VARIABLE, spawn.sandbox.as_os_str())])?,
         stdin,

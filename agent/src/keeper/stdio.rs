@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, fchmod, fchown};
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
-use rustix::process::{ioctl_tiocsctty, setpgid, setsid};
+use rustix::process::ioctl_tiocsctty;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::termios::{
@@ -79,20 +79,18 @@ fn resize(terminal: &OwnedFd, WindowSize { rows, columns }: WindowSize) -> io::R
 }
 
 impl Theirs {
-    /// Makes these the standard streams of a new child, which then leads a process group, or with a terminal a
-    /// session. It makes only system calls.
+    /// Makes these the standard streams of a new child, which for a terminal must lead a session. It makes only system
+    /// calls.
     pub(super) fn install(&self, owner: Option<&Credentials>) -> io::Result<()> {
         // Otherwise the process could not open `/dev/stdin` or `/dev/stdout`.
         let give = |fd| owner.map_or(Ok(()), |owner| fchown(fd, Some(owner.uid), Some(owner.gid)));
         let [stdout, stderr] = match self {
             Theirs::Terminal(terminal) => {
-                setsid()?;
                 ioctl_tiocsctty(terminal)?;
                 dup2_stdin(terminal)?;
                 [terminal, terminal]
             }
             Theirs::Pipes { input, output } => {
-                setpgid(None, None)?;
                 match input {
                     Some(pipe) => give(pipe).and_then(|()| dup2_stdin(pipe))?,
                     None => dup2_stdin(rustix::fs::open(

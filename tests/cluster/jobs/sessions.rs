@@ -77,7 +77,7 @@ fn a_guest_runs_as_its_task_does_and_is_audited_and_ends_with_its_client_or_its_
     assert_eq!(scratch.read("master/audit.log").matches("\"exec\"").count(), 4);
 
     // The first client leaves while its input is held up.
-    let sleeper = "sleep 600 & echo $$ $! >> $S/guests; wait";
+    let sleeper = "exec bash -c 'set -m; sleep 600 & echo $$ $! >> $S/guests; wait'";
     let mut flooding = exec(sleeper);
     flooding.stdin(std::fs::File::open("/dev/zero").unwrap());
     let (left, staying) = (scratch.spawn(flooding), scratch.spawn(exec(sleeper)));
