@@ -9,10 +9,11 @@ use clap::Args;
 use tender_framework_base::detach::Detach;
 use tender_framework_base::say;
 use tender_local::LocalCluster;
-use tender_run::{Handed, Mode};
-use tender_sdk::{Driver, Submitted, stop_signal};
+use tender_run::{Handed, Mode, Setup};
+use tender_sdk::client::ScheduleView;
+use tender_sdk::{Access, Driver, Submitted, stop_signal};
 
-use crate::{access, schedules, services, with_client};
+use crate::{access, detached, schedules, services, with_client};
 
 /// The flags of `tender service`.
 #[derive(Args)]
@@ -42,14 +43,7 @@ pub(crate) async fn job(options: tender_run::Options, access_file: Option<&Path>
     let (setup, attached) = match options.read()? {
         (setup, Mode::Attached(attached)) => (setup, *attached),
         (setup, Mode::Detached(detach)) => {
-            match tender_run::submit(setup, &detach, Driver::this_program(), &access(access_file)?).await? {
-                Handed::Job(id) => writeln!(io::stdout(), "{id}")?,
-                Handed::Schedule(schedule) => {
-                    writeln!(io::stdout(), "{}", schedule.id)?;
-                    say(schedules::outlook(&schedule));
-                }
-            }
-            return Ok(ExitCode::SUCCESS);
+            return hand_over(setup, &detach, access(access_file)?).await.map(|()| ExitCode::SUCCESS);
         }
     };
     let signal = stop_signal()?;
@@ -61,6 +55,38 @@ pub(crate) async fn job(options: tender_run::Options, access_file: Option<&Path>
         status = tender_run::run(setup, attached, cluster.access(), signal) => status,
         error = cluster.failed() => Err(error.into()),
     }
+}
+
+/// Submits a job or a schedule, prints its id, and says what its owner would not expect of it.
+async fn hand_over(setup: Setup, detach: &Detach, access: Access) -> Result<()> {
+    let has_dependencies = setup.has_dependencies();
+    match tender_run::submit(setup, detach, Driver::this_program(), &access).await? {
+        Handed::Job(id) => {
+            writeln!(io::stdout(), "{id}")?;
+            // It has been submitted, so a failure to look at it is no failure of this command.
+            if has_dependencies
+                && let Ok(detail) =
+                    with_client(access, async |client| Ok(client.inspect_framework(id).await?)).await
+                && detached::ending(&detail).is_some()
+                && let Some((why, _)) = detached::failure(&detail)
+            {
+                say(why);
+            }
+        }
+        Handed::Schedule(schedule) => {
+            writeln!(io::stdout(), "{}", schedule.id)?;
+            say(schedules::outlook(&schedule));
+            let all =
+                with_client(access, async |client| Ok(client.schedules().await?)).await.unwrap_or_default();
+            let is_namesake = |other: &&ScheduleView| {
+                (&other.name, &other.user) == (&schedule.name, &schedule.user) && other.id != schedule.id
+            };
+            for ScheduleView { id, .. } in all.iter().filter(is_namesake) {
+                say(format_args!("{id} has the same name, and runs too; `tender kill {id}` ends it"));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Hands a service to the cluster, or runs its scheduler in this process.

@@ -12,14 +12,11 @@ use tender_framework_base::say;
 use tender_run::collector;
 use tender_sdk::client::views::TaskView;
 use tender_sdk::client::{Client, TaskFilter};
-use tender_sdk::{FrameworkId, Name, Reason, SandboxPath, TaskId, TaskState};
+use tender_sdk::{FrameworkId, Name, SandboxPath, TaskId, TaskState};
 use tokio::io::{AsyncWriteExt, stdout};
 
 use super::sandbox_of;
 use crate::print::{Column, Format, or_blank};
-
-/// How many tasks' files are copied at once.
-const CONCURRENT_TASKS: usize = 16;
 
 /// The arguments of `tender ls`.
 #[derive(Args)]
@@ -84,10 +81,7 @@ pub(crate) async fn get(client: &Client, Get { target, path, into }: Get) -> Res
 /// The last task that has run for each of a job's indexes. A framework of another kind has none.
 async fn last_attempts(client: &Client, job: FrameworkId) -> Result<BTreeMap<u64, TaskView>> {
     let filter = TaskFilter { ended_too: true, framework: Some(job), ..TaskFilter::default() };
-    let has_run = |task: &TaskView| {
-        !matches!(task.state, TaskState::Staging | TaskState::NeverStarted | TaskState::Invalid)
-            && !task.reason.as_ref().is_some_and(Reason::precedes_start)
-    };
+    let has_run = |task: &TaskView| collector::has_run(task.state, task.reason.as_ref());
     let indexed = |task: TaskView| Some((tender_run::index_of(task.name.as_ref()?.as_str())?, task));
     // The listing is by rising ids, so a later attempt replaces an earlier one.
     Ok(client.tasks(&filter).await?.into_iter().filter(has_run).filter_map(indexed).collect())
@@ -105,7 +99,7 @@ async fn copy_from_each(
         let (sandbox, dir) = (client.sandbox(task.id, task.agent), into.join(index.to_string()));
         collector::copy(&sandbox, std::slice::from_ref(path), &dir, task.state == TaskState::Finished).await
     };
-    let mut outcomes = stream::iter(tasks).map(copy).buffer_unordered(CONCURRENT_TASKS);
+    let mut outcomes = stream::iter(tasks).map(copy).buffer_unordered(collector::CONCURRENT_TASKS);
     let (mut incomplete, mut has_found_any) = (0, false);
     while let Some(outcome) = outcomes.next().await {
         for note in outcome.notes {

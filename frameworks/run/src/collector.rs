@@ -5,20 +5,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tender_sdk::{AgentId, Error, FileKind, Refusal, Sandbox, SandboxPath, Scheduler, TaskId};
+use tender_sdk::{
+    AgentId, Error, FileKind, Reason, Refusal, Sandbox, SandboxPath, Scheduler, TaskId, TaskState,
+};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use crate::indexes::Reruns;
+
 /// How many tasks' files are copied at once.
-const CONCURRENT_TASKS: usize = 16;
+pub const CONCURRENT_TASKS: usize = 16;
 /// With this many tasks yet to be collected from, no more are launched.
 const MAX_BACKLOG: usize = 1024;
 
 /// The collecting of a job's results.
 pub(crate) struct Collector {
     scheduler: Scheduler,
-    /// What to collect, and where to. It is absent if the results stay on the agents.
-    orders: Option<Arc<(Vec<SandboxPath>, PathBuf)>>,
+    paths: Arc<[SandboxPath]>,
+    /// Where the results go, unless they stay on the agents.
+    into: Option<PathBuf>,
     permits: Arc<Semaphore>,
     copying: JoinSet<(TaskId, Outcome)>,
     progress: Progress,
@@ -28,8 +33,8 @@ pub(crate) struct Collector {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pending: BTreeMap<TaskId, Ended>,
-    /// How many tasks' results have not all been copied.
-    incomplete: u64,
+    /// The tasks whose results have not all been copied.
+    incomplete: Reruns,
 }
 
 /// A task whose files are to be collected.
@@ -52,6 +57,12 @@ pub struct Outcome {
     pub is_incomplete: bool,
 }
 
+/// Whether a task in this state has had a process, and so can have made files.
+pub fn has_run(state: TaskState, reason: Option<&Reason>) -> bool {
+    !matches!(state, TaskState::Staging | TaskState::NeverStarted | TaskState::Invalid)
+        && !reason.is_some_and(Reason::precedes_start)
+}
+
 /// Copies paths from a task's sandbox into `dir`. A path that is not there is a fault only if it `is_required`.
 pub async fn copy(
     sandbox: &Sandbox,
@@ -70,7 +81,7 @@ pub async fn copy(
                     let why = if unreadable.is_some() {
                         "cannot be read"
                     } else {
-                        "is neither a file nor a link to one in the sandbox"
+                        "is neither a file nor a relative link to one in the sandbox"
                     };
                     let more = match saved.skipped.len() - 1 {
                         0 => String::new(),
@@ -98,9 +109,8 @@ impl Collector {
         mut progress: Progress,
     ) -> Self {
         let pending = std::mem::take(&mut progress.pending);
-        let (orders, permits) =
-            (into.map(|into| Arc::new((paths.to_vec(), into))), Semaphore::new(CONCURRENT_TASKS).into());
-        let mut collector = Collector { scheduler, orders, permits, copying: JoinSet::new(), progress };
+        let (paths, permits) = (paths.into(), Semaphore::new(CONCURRENT_TASKS).into());
+        let mut collector = Collector { scheduler, paths, into, permits, copying: JoinSet::new(), progress };
         for (task, ended) in pending {
             collector.collect(task, ended);
         }
@@ -108,12 +118,13 @@ impl Collector {
     }
 
     pub(crate) fn collect(&mut self, task: TaskId, ended: Ended) {
-        let Some(orders) = self.orders.clone() else { return };
+        let Some(into) = &self.into else { return };
+        let (paths, dir) = (self.paths.clone(), into.join(ended.index.to_string()));
         let (sandbox, permits) = (self.scheduler.sandbox(task, ended.agent), self.permits.clone());
         self.progress.pending.insert(task, ended);
         self.copying.spawn(async move {
-            let (_permit, (paths, into)) = (permits.acquire().await, &*orders);
-            (task, copy(&sandbox, paths, &into.join(ended.index.to_string()), ended.has_succeeded).await)
+            let _permit = permits.acquire().await;
+            (task, copy(&sandbox, &paths, &dir, ended.has_succeeded).await)
         });
     }
 
@@ -127,8 +138,9 @@ impl Collector {
     /// cancel-safe.
     pub(crate) async fn next_collected(&mut self) -> Option<Vec<String>> {
         let (task, outcome) = self.copying.join_next().await?.expect("copying does not panic");
-        self.progress.pending.remove(&task);
-        self.progress.incomplete += u64::from(outcome.is_incomplete);
+        if let Some(ended) = self.progress.pending.remove(&task).filter(|_| outcome.is_incomplete) {
+            self.progress.incomplete.insert(ended.index);
+        }
         Some(outcome.notes)
     }
 
@@ -145,8 +157,8 @@ impl Collector {
         self.copying.len() > MAX_BACKLOG
     }
 
-    /// How many tasks' results have not all been copied.
-    pub(crate) fn incomplete(&self) -> u64 {
-        self.progress.incomplete
+    /// The tasks whose results have not all been copied.
+    pub(crate) fn incomplete(&self) -> &Reruns {
+        &self.progress.incomplete
     }
 }

@@ -53,7 +53,7 @@ pub async fn submit(mut setup: Setup, detach: &Detach, program: Driver, access: 
 
 /// Has the driver wait for the jobs that `--after` and `--after-any` name.
 async fn add_dependencies(mut driver: Driver, setup: &Setup, access: &Access) -> Result<Driver> {
-    if setup.spec.after.is_empty() && setup.spec.after_any.is_empty() {
+    if !setup.has_dependencies() {
         return Ok(driver);
     }
     let client = Client::connect(access.clone()).await?;

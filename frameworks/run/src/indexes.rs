@@ -40,7 +40,7 @@ impl Indexes {
 
     /// Adds an index, and says whether that is all that it has added. Where the set would have more than `most` ranges,
     /// the gap to a neighbour is filled too.
-    pub(crate) fn insert_within(&mut self, index: u64, most: usize) -> bool {
+    fn insert_within(&mut self, index: u64, most: usize) -> bool {
         self.0.insert(index..index + 1);
         if self.0.len() <= most {
             return true;
@@ -49,6 +49,28 @@ impl Indexes {
         let gap = neighbour.or_else(|| self.0.iter().nth(1).map(|after| index..after.end));
         self.0.extend(gap);
         false
+    }
+}
+
+/// The indexes that a user would run again.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reruns {
+    pub(crate) indexes: Indexes,
+    /// Whether they were so scattered that others are among them.
+    pub(crate) has_others: bool,
+}
+
+impl Reruns {
+    /// How many ranges they can have, so that they fit in a checkpoint and on a command line.
+    const RANGES: usize = 4096;
+
+    pub(crate) fn insert(&mut self, index: u64) {
+        self.has_others |= !self.indexes.insert_within(index, Self::RANGES);
+    }
+
+    pub(crate) fn union(&self, other: &Reruns) -> Reruns {
+        let indexes = Indexes(&self.indexes.0 | &other.indexes.0);
+        Reruns { indexes, has_others: self.has_others || other.has_others }
     }
 }
 

@@ -102,8 +102,8 @@ impl Options {
         if tty {
             spec.env.insert(0, ("TERM".into(), stdin::terminal_kind()));
         }
-        if spec.timezone.is_none() && spec.starts_later() {
-            spec.timezone = jiff::tz::TimeZone::system().iana_name().map(String::from);
+        if spec.timezone.is_none() && spec.timetable().is_some() {
+            spec.timezone = name_of_local_zone()?;
         }
         let mut setup = Setup { files, is_quiet: quiet, ..Setup::new(spec, sweep)? };
         setup.into = into.map(std::path::absolute).transpose().context("cannot use --into")?;
@@ -149,6 +149,18 @@ impl Options {
         }
         Source::of_this_process().context("cannot use the standard input")
     }
+}
+
+/// The name by which the masters know this machine's time zone, unless that is UTC and has no name.
+fn name_of_local_zone() -> Result<Option<String>> {
+    let (zone, now) = (jiff::tz::TimeZone::system(), jiff::Timestamp::now());
+    let is_utc = zone.to_offset(now).is_zero() && zone.following(now).next().is_none();
+    let name = zone.iana_name().map(String::from);
+    ensure!(
+        name.is_some() || is_utc,
+        "this machine's time zone has no name; give one, as in --timezone Europe/Berlin"
+    );
+    Ok(name)
 }
 
 fn is_stdin(path: &Path) -> bool {

@@ -228,7 +228,7 @@ impl JobScheduler {
             self.console.note(excess);
         }
         let (streams, bytes) = self.outputs.incomplete();
-        let gaps = Gaps { streams, bytes, collections: self.collector.incomplete() };
+        let gaps = Gaps { streams, bytes, collections: self.collector.incomplete().clone() };
         Ok(summarise(&self.job, &self.setup, gaps, self.host != Host::PrivateCluster))
     }
 
@@ -357,17 +357,7 @@ impl JobScheduler {
     async fn update(&mut self, status: Status) -> Result<Option<Failure>> {
         let index = self.job.index_of(status.task);
         self.outputs.update(&status, index);
-        if status.state == TaskState::Running {
-            self.feed_if_first(status.task, status.agent)?;
-        } else if let Some(first) = index.filter(|_| index == self.first_index && status.state.is_terminal())
-            && !self.feeder.stop().await
-        {
-            self.job.forbid_retry(first);
-        }
-        let has_files = matches!(
-            status.state,
-            TaskState::Finished | TaskState::Failed | TaskState::Killed | TaskState::Preempted
-        ) && !status.reason.as_ref().is_some_and(Reason::precedes_start);
+        self.update_input(&status).await?;
         // A member that crashes because a drain has killed another has the rest killed, that one included.
         let is_drained = status.state == TaskState::Killed
             && self.drains.get(&status.agent).is_some_and(|&deadline| deadline <= status.at);
@@ -377,21 +367,41 @@ impl JobScheduler {
         let is_excused = self.exclusions.excuse(status.task, status.state, status.reason.as_ref());
         let state = if is_excused { TaskState::NeverStarted } else { status.state };
         self.job.memory.update(state, status.reason.as_ref(), status.cost.peak_mem);
-        let verdict = self.job.update(status.task, state, status.reason);
+        let verdict = self.job.update(status.task, state, status.reason.clone());
         if state.is_terminal() {
             let is_retried = state == TaskState::Failed && matches!(verdict, Verdict::Retry(_));
             self.exclusions.ended(status.task, is_retried);
         }
         match (&verdict, index) {
             (Verdict::Retry(_), _) if self.job.gang.is_some() => self.collector.reset().await,
-            (Verdict::Retry(_), _) => {}
-            (_, Some(index)) if has_files && !self.job.is_stopping() => {
-                let has_succeeded = state == TaskState::Finished;
-                self.collector.collect(status.task, Ended { index, agent: status.agent, has_succeeded });
-            }
-            _ => {}
+            (Verdict::Retry(_), _) | (_, None) => {}
+            (_, Some(index)) => self.collect_if_ended(index, &status),
         }
         Ok(self.follow(verdict, is_excused))
+    }
+
+    /// Begins or stops to pass the standard input on, if the status is of the task that gets it.
+    async fn update_input(&mut self, status: &Status) -> Result<()> {
+        if status.state == TaskState::Running {
+            return self.feed_if_first(status.task, status.agent);
+        }
+        if let Some(first) = self.first_index
+            && self.job.index_of(status.task) == Some(first)
+            && status.state.is_terminal()
+            && !self.feeder.stop().await
+        {
+            self.job.forbid_retry(first);
+        }
+        Ok(())
+    }
+
+    fn collect_if_ended(&mut self, index: u64, Status { task, agent, state, reason, .. }: &Status) {
+        // Reading from the agent of a lost task would wait for as long as that is away.
+        let is_readable = state.is_terminal() && *state != TaskState::Lost;
+        if is_readable && collector::has_run(*state, reason.as_ref()) && !self.job.is_stopping() {
+            let has_succeeded = *state == TaskState::Finished;
+            self.collector.collect(*task, Ended { index, agent: *agent, has_succeeded });
+        }
     }
 
     /// Does what a task's end calls for, and returns a failure that makes the rest of the job pointless, if it is one.

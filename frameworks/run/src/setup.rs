@@ -44,13 +44,18 @@ impl Setup {
             "there is no index {}; the job has {count} tasks, numbered from 0",
             end.saturating_sub(1)
         );
-        if let Some(index) = setup.sweep.as_ref().map(Sweep::longest) {
+        for index in setup.sweep.iter().flat_map(Sweep::extremes) {
             setup
                 .command(index)
                 .check(&setup.spec.shape([])?)
                 .with_context(|| format!("task {index} cannot run"))?;
         }
         Ok(setup)
+    }
+
+    /// Whether the job waits for others to end.
+    pub fn has_dependencies(&self) -> bool {
+        !self.spec.after.is_empty() || !self.spec.after_any.is_empty()
     }
 
     /// How many tasks the whole job has, of which `--indexes` may choose some.

@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 use tender_sdk::Reason;
 
+use crate::indexes::Reruns;
 use crate::job::{Failure, Job};
 use crate::setup::Setup;
 
@@ -13,13 +14,13 @@ pub(crate) enum Ending {
     Failed { summary: String, status: u8 },
 }
 
-/// What is missing of the output and the results of tasks that have succeeded.
+/// What is missing of the tasks' output and results.
 pub(crate) struct Gaps {
     pub(crate) streams: usize,
     /// How many bytes those streams are known to lack.
     pub(crate) bytes: u64,
-    /// How many tasks' results have not all been copied.
-    pub(crate) collections: u64,
+    /// The tasks whose results have not all been copied.
+    pub(crate) collections: Reruns,
 }
 
 impl Ending {
@@ -37,9 +38,10 @@ pub(crate) fn summarise(job: &Job, setup: &Setup, gaps: Gaps, has_logs: bool) ->
     if job.is_stopping() {
         return Ending::Interrupted;
     }
+    let advice = advise_rerun(&job.failed_indexes().union(&gaps.collections), setup);
     let Some(first) = job.first_failure() else {
         let failed =
-            |gaps| Ending::Failed { summary: format!("every task succeeded, but {gaps}"), status: 1 };
+            |gaps| Ending::Failed { summary: format!("every task succeeded, but {gaps}{advice}"), status: 1 };
         return gaps.describe().map_or(Ending::Succeeded, failed);
     };
     let mut summary = match setup.indexes().count() {
@@ -58,17 +60,22 @@ pub(crate) fn summarise(job: &Job, setup: &Setup, gaps: Gaps, has_logs: bool) ->
         summary +=
             "\nThe first task was not tried again, as its standard input cannot be given a second time.";
     }
-    if setup.count() > 1 && !setup.spec.gang {
-        let (indexes, has_others) = job.failed_indexes();
-        let which = if *has_others { "these and some between them" } else { "only these" };
-        summary += &format!("\nTo run {which} again, add --indexes {indexes}");
+    summary.extend(gaps.describe().map(|gaps| format!("\nAlso, {gaps}.")));
+    Ending::by(first, summary + &advice, setup)
+}
+
+/// A further line that says how to run some of a job's tasks again, if that can be done.
+fn advise_rerun(Reruns { indexes, has_others }: &Reruns, setup: &Setup) -> String {
+    if setup.count() == 1 || setup.spec.gang || indexes.count() == 0 {
+        return String::new();
     }
-    Ending::by(first, summary, setup)
+    let which = if *has_others { "these and some between them" } else { "only these" };
+    format!("\nTo run {which} again, add --indexes {indexes}")
 }
 
 impl Gaps {
     fn describe(&self) -> Option<String> {
-        let Gaps { streams, bytes, collections } = *self;
+        let (streams, bytes, collections) = (self.streams, self.bytes, self.collections.indexes.count());
         let amount = if bytes > 0 { format!(", with {} missing", ByteSize(bytes)) } else { String::new() };
         let parts = [
             (streams > 0).then(|| format!("{streams} of their output streams are incomplete{amount}")),

@@ -24,6 +24,8 @@ fn a_pipeline_says_what_it_waits_for_and_why_a_step_was_cancelled() {
     assert_eq!((scratch.ok("tender logs last").as_str(), scratch.read("log").as_str()), ("a b c\n", ""));
     let ends = [json!(["failed", null]), json!(["killed", "fw-1"]), json!(["finished", null])];
     assert_eq!(scratch.columns("frameworks --all", &["state", "cancelled_by"]), ends);
+    let mut late = scratch.start("tender run --after first -- true");
+    assert_eq!((late.exit_code(), late.stderr().contains("was cancelled")), (0, true));
 }
 
 #[test]

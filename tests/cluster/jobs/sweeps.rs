@@ -49,6 +49,9 @@ fn collecting_follows_no_link_and_tells_of_what_is_missing() {
         collect(&format!("--collect {path}")).fails("could not all be collected");
     }
     assert_eq!(tree(&scratch, "elsewhere"), "./file:mine\n");
+
+    let script = "test $TENDER_TASK_INDEX = 1 || touch made; test $TENDER_TASK_INDEX != 3";
+    scratch.spawn(scratch.script("--count 4 --collect made --into more", script)).fails("add --indexes 1,3");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tender_framework_base::plain;
 use tender_sdk::{Reason, TaskId, TaskState};
 
-use crate::indexes::Indexes;
+use crate::indexes::{Indexes, Reruns};
 use gang::GangOutcome;
 use memory::MemoryNeed;
 
@@ -22,9 +22,6 @@ pub(super) use gang::Gang;
 const MAX_FAILED_STARTS: u64 = 256;
 /// How many of the tasks that are to be tried again are considered for one launch.
 const LOOK_AHEAD: usize = 64;
-
-/// How many ranges the indexes of the failed tasks can have, so that they fit in a checkpoint and on a command line.
-const FAILED_RANGES: usize = 4096;
 
 /// The progress of a job. A detached job's checkpoint holds it.
 #[derive(Default, Serialize, Deserialize)]
@@ -40,8 +37,7 @@ pub(super) struct Job {
     succeeded: u64,
     failed: u64,
     first_failure: Option<Failure>,
-    /// The indexes of the tasks that have failed, and whether they were so scattered that others are among them.
-    failed_indexes: (Indexes, bool),
+    failed_indexes: Reruns,
     /// The index whose task has used up the job's standard input, and so cannot run again.
     unrepeatable: Option<u64>,
     has_started_any: bool,
@@ -197,7 +193,7 @@ impl Job {
     /// Counts a task as failed for good.
     fn fail(&mut self, failure: Failure) -> Verdict {
         self.failed += 1;
-        self.failed_indexes.1 |= !self.failed_indexes.0.insert_within(failure.index, FAILED_RANGES);
+        self.failed_indexes.insert(failure.index);
         self.first_failure.get_or_insert_with(|| failure.clone());
         // One agent may lack a program that others have, so wait to see whether any task starts.
         let none_can_start = matches!(failure.reason, Some(Reason::CannotStart(_))) && !self.has_started_any;
@@ -251,8 +247,7 @@ impl Job {
         self.ended() == self.count || (self.is_stopping && self.live.is_empty())
     }
 
-    /// The indexes of the tasks that have failed, and whether some that have succeeded are among them.
-    pub(super) fn failed_indexes(&self) -> &(Indexes, bool) {
+    pub(super) fn failed_indexes(&self) -> &Reruns {
         &self.failed_indexes
     }
 
@@ -260,7 +255,7 @@ impl Job {
     pub(super) fn has_forgone_retry(&self) -> bool {
         let would_retry = |failure: &Failure| self.retries > 0 || failure.state == TaskState::Preempted;
         self.unrepeatable
-            .is_some_and(|index| self.gang.is_some() || self.failed_indexes.0.first() == Some(index))
+            .is_some_and(|index| self.gang.is_some() || self.failed_indexes.indexes.first() == Some(index))
             && self.first_failure.as_ref().is_some_and(would_retry)
     }
 

@@ -113,7 +113,10 @@ fn chosen_indexes_keep_their_numbers_and_the_failed_ones_are_noted() {
     use TaskState::*;
     let mut job = Job::new("3,7-9".parse().unwrap(), 0);
     let ends = [Finished, Failed, Killed, Finished].map(|state| run_one(&mut job, state).0);
-    assert_eq!((ends, job.is_done(), job.failed_indexes().0.to_string()), ([3, 7, 8, 9], true, "7-8".into()));
+    assert_eq!(
+        (ends, job.is_done(), job.failed_indexes().indexes.to_string()),
+        ([3, 7, 8, 9], true, "7-8".into())
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ mod tests;
 
 use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +77,7 @@ impl Sweep {
         let mut cells = Cells::default();
         items.into_iter().try_for_each(|item| cells.push(item))?;
         ensure!(!cells.ends.is_empty(), "it has no items");
+        ensure!(!cells.text.contains('\0'), "an item holds a zero byte");
         let variables = vec![Some(VARIABLE.into())];
         let words = placeholders::bind(command, str::is_empty, |_| Ok(0), &variables)?;
         Ok(Sweep { words, variables, cells })
@@ -84,7 +85,13 @@ impl Sweep {
 
     /// One task for each row of a table with a header. It also says which lines it has taken for a title, if any.
     pub(crate) fn of_rows(text: &str, command: &[String]) -> Result<(Self, Option<String>)> {
-        let table::Table { columns, cells, note } = table::read(text, &placeholders::names_in(command))?;
+        let expanded = placeholders::variables_in(command);
+        let wanted = [placeholders::names_in(command), expanded.clone()].concat();
+        let table::Table { columns, cells, note } = table::read(text, &wanted)?;
+        // A shell would put nothing in its place, and go on.
+        if let Some(name) = expanded.iter().find(|&name| !columns.iter().any(|column| column == name)) {
+            bail!("it has no column for ${VARIABLE}_{name}, but only {}", columns.join(", "));
+        }
         let variable =
             |name: &String| (!name.is_empty() && !name.contains('=')).then(|| format!("{VARIABLE}_{name}"));
         let variables = Vec::from_iter(columns.iter().map(variable));
@@ -111,13 +118,8 @@ impl Sweep {
 
     /// The program and the arguments of the task with this index.
     pub(crate) fn words(&self, index: u64) -> Vec<String> {
-        let word = |parts: &Vec<Part<usize>>| -> String {
-            let texts = parts.iter().map(|part| match part {
-                Part::Text(text) => text,
-                Part::Placeholder(column) => self.cell(index, *column),
-            });
-            texts.collect()
-        };
+        let word =
+            |parts: &Vec<Part<usize>>| String::from_iter(parts.iter().map(|part| self.text(part, index)));
         self.words.iter().map(word).collect()
     }
 
@@ -127,15 +129,27 @@ impl Sweep {
         named.filter_map(move |(column, name)| Some((name.as_deref()?, self.cell(index, column))))
     }
 
-    /// The index whose values are the longest.
-    pub(crate) fn longest(&self) -> u64 {
+    /// The indexes whose commands can run only if all can: that with the longest values, and that with the shortest
+    /// name of a program.
+    pub(crate) fn extremes(&self) -> impl Iterator<Item = u64> {
         let start = |index: u64| self.cells.start_of(index as usize * self.variables.len());
-        (0..self.count()).max_by_key(|&index| start(index + 1) - start(index)).unwrap_or(0)
+        let length_of_program = |&index: &u64| -> usize {
+            self.words.iter().take(1).flatten().map(|part| self.text(part, index).len()).sum()
+        };
+        let longest = (0..self.count()).max_by_key(|&index| start(index + 1) - start(index));
+        longest.into_iter().chain((0..self.count()).min_by_key(length_of_program))
     }
 
     /// About how much memory it takes.
     pub(crate) fn bytes(&self) -> u64 {
         (self.cells.text.len() + size_of_val(&self.cells.ends[..])) as u64
+    }
+
+    fn text<'a>(&'a self, part: &'a Part<usize>, index: u64) -> &'a str {
+        match part {
+            Part::Text(text) => text,
+            Part::Placeholder(column) => self.cell(index, *column),
+        }
     }
 
     fn cell(&self, index: u64, column: usize) -> &str {

@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-const SHELLS: [&str; 10] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"];
+/// The programs that hand the value of their `-c` to a shell.
+const SHELL_CALLERS: [&str; 5] = ["su", "runuser", "sg", "flock", "script"];
+const SHELLS: [&str; 11] =
+    ["sh", "bash", "rbash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"];
 
 /// A part of one of the command's words. A placeholder has a name at first, and then a column.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -16,13 +19,24 @@ pub(super) enum Part<Column> {
 
 /// Whether what stands between braces is meant for a column's name, and is not JSON or a part of a script.
 pub(super) fn is_like_a_name(text: &str) -> bool {
-    !text.contains(['$', '"', '\'', ';', ',', '=', '|', '(', '\n'])
+    !text.contains(['$', '"', '\'', ';', ',', '=', '|', '\n'])
 }
 
 /// The names that the command seems to have placeholders for.
 pub(super) fn names_in(command: &[String]) -> Vec<&str> {
     let parts = command.iter().flat_map(|word| split(word, is_like_a_name));
     parts.filter_map(|part| if let Part::Placeholder(name) = part { Some(name) } else { None }).collect()
+}
+
+/// The columns whose variables a script in the command expands, and has no default for.
+pub(super) fn variables_in(command: &[String]) -> Vec<&str> {
+    fn column_at(text: &str) -> Option<&str> {
+        let inside_braces = text.strip_prefix('{');
+        let rest = inside_braces.unwrap_or(text).strip_prefix(super::VARIABLE)?.strip_prefix('_')?;
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        rest.strip_suffix(after).filter(|_| inside_braces.is_none() || after.starts_with('}'))
+    }
+    command.iter().flat_map(|word| word.split('$').skip(1)).filter_map(column_at).collect()
 }
 
 /// Splits each word into its parts, and finds each placeholder's column. `variables` has those of the columns.
@@ -93,6 +107,9 @@ fn length_of_expansion(text: &str) -> usize {
 fn script_of(words: &[String]) -> Option<usize> {
     let mut words = words.iter().enumerate();
     let program = Path::new(words.next()?.1).file_name()?.to_str()?;
+    if SHELL_CALLERS.contains(&program) {
+        return words.find(|(_, word)| *word == "-c" || *word == "--command").map(|(flag, _)| flag + 1);
+    }
     SHELLS.contains(&program).then_some(())?;
     let mut has_script = false;
     while let Some((position, word)) = words.next() {

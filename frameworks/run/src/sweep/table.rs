@@ -17,7 +17,7 @@ pub(super) struct Table {
     /// The header's cells. A column can be without a name, as the first is in a file from pandas.
     pub(super) columns: Vec<String>,
     pub(super) cells: Cells,
-    /// Says what was passed over as a title, unless the command's placeholders have confirmed that.
+    /// Says what was passed over as a title, if there is a doubt about that.
     pub(super) note: Option<String>,
 }
 
@@ -29,6 +29,8 @@ struct Dialect {
     title_rows: usize,
     /// Whether the header has the columns that the command names.
     has_wanted: bool,
+    /// Whether the title is narrower than the header, and set off from it by an empty line or by empty cells.
+    is_title_certain: bool,
     /// Whether the cells have spaces around them, as in `lr, name`.
     is_padded: bool,
 }
@@ -58,6 +60,12 @@ pub(super) fn read(text: &str, wanted: &[&str]) -> Result<Table> {
     let whole = format!("{text}\n{SENTINEL}");
     let mut rows = rows(&whole, dialect.separator, dialect.is_padded).skip(dialect.title_rows);
     let header = rows.next().context("it is empty")?;
+    ensure!(
+        dialect.title_rows == 0 || dialect.has_wanted || dialect.is_title_certain,
+        "its header may be its first line, or line {} below a title; put an empty line after a title, or name a column \
+         in the command",
+        line_of(&header, text)
+    );
     let columns =
         Vec::from_iter(header.iter().take(filled_width(&header)).map(|name| name.trim().to_owned()));
     let mut names = std::collections::HashSet::new();
@@ -85,8 +93,7 @@ pub(super) fn read(text: &str, wanted: &[&str]) -> Result<Table> {
     }
     ensure!(!header.as_slice().contains(SENTINEL), "a quotation mark in its header is never closed");
     ensure!(!cells.ends.is_empty(), "it has no rows below its header");
-    let is_guess = dialect.title_rows > 0 && !dialect.has_wanted;
-    let note = is_guess.then(|| {
+    let note = (dialect.title_rows > 0 && !dialect.is_title_certain).then(|| {
         format!("line {} is taken for its header, and what is above for a title", line_of(&header, text))
     });
     Ok(Table { columns, cells, note })
@@ -120,7 +127,11 @@ fn try_dialect(text: &str, separator: u8, wanted: &[&str]) -> Option<(Dialect, i
     let title_rows = named.or(guessed.filter(|position| !is_mistake(position))).unwrap_or(0);
     let header = sample.get(title_rows)?;
     let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
-    let dialect = Dialect { separator, title_rows, has_wanted: named.is_some(), is_padded };
+    let is_title_certain = sample[..title_rows].last().is_some_and(|title| {
+        let is_set_off = title.len() >= header.len() || line_of(header, text) > line_of(title, text) + 1;
+        filled_width(title) < filled_width(header) && is_set_off
+    });
+    let dialect = Dialect { separator, title_rows, has_wanted: named.is_some(), is_title_certain, is_padded };
     let is_table = filled_width(header) > 1;
     Some((dialect, (dialect.has_wanted, is_table, fitting(title_rows), header.len())))
 }

@@ -47,12 +47,16 @@ fn a_table_gives_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn without_placeholders_the_header_is_found_too_and_a_guess_is_told() {
+fn a_variable_finds_the_header_too_and_a_doubt_is_told() {
     for file in SAVED {
-        let (sweep, note) = Sweep::of_rows(&decode(file.as_bytes()).unwrap(), &[]).unwrap();
+        let command = words(&["sh", "-c", "echo ${TENDER_ITEM_lr} ${TENDER_ITEM_absent:-0}"]);
+        let (sweep, note) = Sweep::of_rows(&decode(file.as_bytes()).unwrap(), &command).unwrap();
         let variables = Vec::from_iter(sweep.variables(1));
         assert_eq!(variables, [("TENDER_ITEM_lr", "007"), ("TENDER_ITEM_name", "c")], "{file:?}");
-        assert_eq!((sweep.count(), note.is_some()), (2, file.starts_with("The grid")), "{file:?}");
+        assert_eq!((sweep.count(), note.is_some()), (2, file.starts_with("The grid,")), "{file:?}");
+    }
+    for file in &SAVED[7..9] {
+        assert_eq!(rows(file, &["p"]).unwrap(), ["p", "p"]);
     }
 }
 
@@ -75,6 +79,11 @@ fn a_table_that_is_wrong_is_refused_with_its_line() {
         ("a,b\n1,\"2\n3,4\n", "{a}", "line 2 is never closed"),
         ("a,b\n1,2\n", "{c}", "no column for {c}, but only {a}, {b}"),
         ("a,b\n1,2\n", "{}", "no column for {}"),
+        ("a,b\n1,2\n", "$TENDER_ITEM_B", "no column for $TENDER_ITEM_B"),
+        ("a (s),b\n1,2\n", "{a (ms)}", "no column for {a (ms)}"),
+        ("a,b\n1,x,u\n2,y,v\n3,z,w\n", "$TENDER_ITEM_a", "line 2 has too many cells"),
+        ("a,b\n1,x,u\n2,y,v\n3,z,w\n", "", "or line 2 below a title"),
+        ("name\nRoe, Ann\nDoe, Bo\nPoe, Cy\n", "", "or line 2 below a title"),
         ("a,a\n1,2\n", "{a}", "two of its columns"),
         ("a,b\n", "{a}", "no rows"),
         ("\n\n", "{a}", "empty"),
@@ -111,6 +120,7 @@ fn a_placeholder_in_a_shells_script_is_refused_with_what_to_write() {
     for command in [
         &["sh", "-c", "echo {}"][..],
         &["/bin/bash", "-euo", "pipefail", "-lc", "{}"],
+        &["flock", "file", "-c", "a {}"],
         &["timeout", "5", "bash", "--norc", "-c", "--", "a {}"],
     ] {
         assert!(with_item(command).unwrap_err().contains("\"$TENDER_ITEM\""), "{command:?}");
