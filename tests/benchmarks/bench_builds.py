@@ -15,11 +15,11 @@ import common
 
 
 @contextlib.contextmanager
-def cluster(build: Path, port: int) -> Iterator[common.Run]:
+def cluster(build: Path, port: int, uses_own_cli: bool) -> Iterator[common.Run]:
     with common.scratch() as directory, clusters.Cluster(directory, port, build) as one:
         one.start_master()
         one.start_agent("--isolation", "none")
-        run = one.start_client()
+        run = one.run_job if uses_own_cli else one.start_client()
         run(common.SLOTS, common.TRUE)
         yield run
 
@@ -35,10 +35,11 @@ if __name__ == "__main__":
     parser.add_argument("other", type=Path, help="a directory with the other build's tender-master and tender-agent")
     parser.add_argument("--tasks", type=int, default=1000, help="tasks in each turn")
     parser.add_argument("--rounds", type=int, default=50, help="rounds of four turns")
+    parser.add_argument("--cli", action="store_true", help="submit with each build's own `tender run`")
     args = parser.parse_args()
     other = args.other.resolve()
     common.isolate()
-    with cluster(common.BIN, 5050) as ours, cluster(other, 5060) as theirs:
+    with cluster(common.BIN, 5050, args.cli) as ours, cluster(other, 5060, args.cli) as theirs:
         ratios = [ratio(ours, theirs, args.tasks) for _ in range(args.rounds)]
     clusters.report("tender-builds", {
         "ratio": common.spread(ratios, 3),

@@ -52,6 +52,10 @@ class Cluster(contextlib.ExitStack):
 
         return run
 
+    def run_job(self, count: int, argv: list[str]) -> None:
+        run = [self.build / "tender", "--access", self.access, "run", "--quiet"]
+        subprocess.run([*run, "--count", str(count), "--", *argv], stdin=subprocess.DEVNULL, check=True)
+
     def emulate(self, agents: int, *resources: str) -> Process:
         listed = f"127.0.0.1:{self.port + max(self.masters)}"
         common.wait_until(lambda: listed in self.agent_access.read_text(), "the list of masters")
