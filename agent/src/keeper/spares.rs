@@ -4,15 +4,16 @@
 //! an empty one is kept for a moment, and renamed for a task like its last.
 
 use std::collections::VecDeque;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps, renameat_with, utimensat};
 use tender_sys::{files, lock};
 
+use crate::host::accounts::Account;
 use crate::host::cgroups::{Cgroup, Counters, Limits};
 use crate::host::cleanup;
 
@@ -20,6 +21,9 @@ use crate::host::cleanup;
 pub(super) const SPARE_LIFETIME: Duration = Duration::from_millis(100);
 /// How many ends within a second are a quick succession.
 const BUSY_ENDS: usize = 16;
+/// The fraction of a second that marks a new directory's time of modification. Whatever is made there replaces it, and
+/// to read that time costs far less than to list the directory.
+const UNTOUCHED_NANOS: i64 = 1;
 
 /// What waits for another task.
 #[derive(Default)]
@@ -92,31 +96,41 @@ impl SpareCgroups {
 #[derive(Default)]
 pub(super) struct SpareDirs(Mutex<Vec<SpareDir>>);
 
-/// An empty private directory, under a name that no task was given.
+/// A private directory in which nothing has ever been made.
 struct SpareDir {
     path: PathBuf,
     owner: u32,
 }
 
 impl SpareDirs {
-    /// Makes `dir` out of a spare that belongs to the user `owner`, and returns whether there was one.
-    pub(super) fn provide(&self, dir: &Path, owner: u32) -> bool {
-        let Some(spare) = take(&self.0, |spare| spare.owner == owner) else { return false };
-        rename(&spare.path, dir).inspect_err(|_| cleanup::remove_tmp_dir(&spare.path)).is_ok()
+    /// Makes `dir` for an account, out of a spare if it has one. It blocks.
+    pub(super) fn provide(&self, dir: &Path, account: &Account) -> io::Result<()> {
+        if let Some(spare) = take(&self.0, |spare| spare.owner == account.uid().as_raw()) {
+            // Without cgroups, a process may have outlived the last task and written there since.
+            if renameat_with(CWD, &spare.path, CWD, dir, RenameFlags::NOREPLACE).is_err() {
+                cleanup::remove_tmp_dir(&spare.path);
+            } else if owner_if_untouched(dir).is_none() {
+                cleanup::remove_tmp_dir(dir);
+            } else {
+                return Ok(());
+            }
+        }
+        fs::DirBuilder::new().mode(files::PRIVATE).create(dir)?;
+        let mark = Timespec { tv_sec: fs::symlink_metadata(dir)?.mtime(), tv_nsec: UNTOUCHED_NANOS };
+        utimensat(
+            CWD,
+            dir,
+            &Timestamps { last_access: mark, last_modification: mark },
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?;
+        account.give(dir)
     }
 
-    /// Offers an ended task's directory, and returns its new name if it is kept. If so, withdraw that after
-    /// [`SPARE_LIFETIME`].
-    pub(super) fn offer(&self, dir: &Path) -> Option<PathBuf> {
-        let new_name = dir.with_extension("spare");
-        let found = fs::symlink_metadata(dir).ok()?;
-        let is_as_new = found.is_dir()
-            && found.mode() & 0o7777 == files::PRIVATE
-            && fs::read_dir(dir).ok()?.next().is_none();
-        (is_as_new && rename(dir, &new_name).is_ok()).then(|| {
-            lock(&self.0).push(SpareDir { path: new_name.clone(), owner: found.uid() });
-            new_name
-        })
+    /// Offers an ended task's directory, and returns whether it is kept. If so, withdraw it after [`SPARE_LIFETIME`].
+    pub(super) fn offer(&self, dir: &Path) -> bool {
+        owner_if_untouched(dir)
+            .map(|owner| lock(&self.0).push(SpareDir { path: dir.into(), owner }))
+            .is_some()
     }
 
     /// Takes a spare back to be removed, unless a task has taken it.
@@ -125,40 +139,41 @@ impl SpareDirs {
     }
 }
 
+/// The owner of a directory, if it is as [`SpareDirs::provide`] made it.
+fn owner_if_untouched(dir: &Path) -> Option<u32> {
+    let found = fs::symlink_metadata(dir).ok()?;
+    let is_private = found.is_dir() && found.mode() & 0o7777 == files::PRIVATE;
+    (is_private && found.mtime_nsec() == UNTOUCHED_NANOS).then(|| found.uid())
+}
+
 fn take<T>(spares: &Mutex<Vec<T>>, suits: impl Fn(&T) -> bool) -> Option<T> {
     let mut spares = lock(spares);
     spares.iter().rposition(suits).map(|index| spares.remove(index))
 }
 
-fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    Ok(renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE)?)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+    use std::os::unix::fs::PermissionsExt;
 
     use super::*;
 
     #[test]
-    fn only_an_untouched_directory_passes_on_and_only_to_its_owner() {
+    fn only_an_untouched_directory_passes_on() {
         let (parent, spares) = (tempfile::tempdir().unwrap(), SpareDirs::default());
         let path = |name| parent.path().join(name);
-        for name in ["used", "opened", "untouched"] {
-            fs::DirBuilder::new().mode(files::PRIVATE).create(path(name)).unwrap();
-        }
+        let provide =
+            |name| spares.provide(&path(name), &Account::of(&tender_sys::login_name()).unwrap()).unwrap();
+        ["used", "opened", "untouched"].into_iter().for_each(provide);
         fs::write(path("used/file"), "").unwrap();
         fs::set_permissions(path("opened"), fs::Permissions::from_mode(0o777)).unwrap();
         std::os::unix::fs::symlink("untouched", path("link")).unwrap();
-        for name in ["used", "opened", "link", "absent"] {
-            assert_eq!(spares.offer(&path(name)), None, "{name}");
-        }
+        let kept = ["used", "opened", "link", "absent", "untouched"].map(|name| spares.offer(&path(name)));
+        assert_eq!(kept, [false, false, false, false, true]);
 
-        let spare = spares.offer(&path("untouched")).unwrap();
-        assert!(!path("untouched").exists());
-        let owner = spare.metadata().unwrap().uid();
-        assert!(!spares.provide(&path("next"), owner + 1));
-        assert!(spares.provide(&path("next"), owner) && path("next").is_dir());
-        assert_eq!(spares.withdraw(&spare), None);
+        provide("second");
+        assert!(!path("untouched").exists() && spares.offer(&path("second")));
+        fs::write(path("second/late"), "").unwrap();
+        provide("third");
+        assert_eq!((path("second").exists(), fs::read_dir(path("third")).unwrap().count()), (false, 0));
     }
 }

@@ -75,10 +75,7 @@ fn make_dirs(spawn: &Spawn, account: &Account, spares: &Spares) -> Result<()> {
         account.give(&spawn.sandbox).context("cannot prepare the sandbox")?;
     }
     let Some(dir) = &spawn.tmp_dir else { return Ok(()) };
-    if spares.tmp_dirs.provide(dir, account.uid().as_raw()) {
-        return Ok(());
-    }
-    let made = fs::DirBuilder::new().mode(files::PRIVATE).create(dir).and_then(|()| account.give(dir));
+    let made = spares.tmp_dirs.provide(dir, account);
     made.with_context(|| format!("cannot make {} for its TMPDIR; see the agent's --tmp-dir", dir.display()))
 }
 

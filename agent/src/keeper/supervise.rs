@@ -132,8 +132,7 @@ pub(super) async fn supervise(
         })
         .await;
     }
-    let spare_dir =
-        spawn.tmp_dir.as_ref().filter(|_| leaves_spares).and_then(|dir| spares.tmp_dirs.offer(dir));
+    let spare_dir = spawn.tmp_dir.as_ref().filter(|dir| leaves_spares && spares.tmp_dirs.offer(dir));
     if spare_dir.is_none() {
         remove_tmp_dir(spawn.tmp_dir.clone()).await;
     }
@@ -144,7 +143,7 @@ pub(super) async fn supervise(
         if let Some(cgroup) = spares.cgroups.withdraw(&spawn.cgroup) {
             cleanup::clear(spawn.task, &cgroup, None);
         }
-        remove_tmp_dir(spare_dir.and_then(|dir| spares.tmp_dirs.withdraw(&dir))).await;
+        remove_tmp_dir(spare_dir.and_then(|dir| spares.tmp_dirs.withdraw(dir))).await;
     }
 }
 
