@@ -84,7 +84,7 @@ impl Listener {
             Ok(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
             Ok(IpAddr::V4(_)) | Err(_) => Ipv4Addr::UNSPECIFIED.into(),
         };
-        let endpoint = quic::peer_endpoint((address, port).into(), Some(key.configs()?.0))?;
+        let endpoint = quic::endpoint((address, port).into(), Some(key.configs()?.0))?;
         Ok(Listener { port: endpoint.local_addr()?.port(), endpoint, handshakes: JoinSet::new() })
     }
 
@@ -120,7 +120,7 @@ impl Peer {
     /// Connects to a [`Listener`]. The connection lives in a task on the present Tokio runtime.
     pub async fn connect(host: &str, port: u16, key: &Key) -> io::Result<Self> {
         let address = resolve(host, port).await?;
-        let endpoint = quic::peer_endpoint((quic::route_to(address)?, 0).into(), None)?;
+        let endpoint = quic::endpoint((quic::route_to(address)?, 0).into(), None)?;
         let connecting = endpoint.connect_with(key.configs()?.1, address, quic::PEER_NAME);
         Ok(Peer(connecting.map_err(io::Error::other)?.await?))
     }
@@ -200,7 +200,7 @@ mod tests {
             let pair = KeyPair::try_from(&key.0[..]).unwrap();
             let params = CertificateParams::new([quic::PEER_NAME.to_owned()]).unwrap();
             let config = quic::anonymous_config(params.self_signed(&pair).unwrap().into(), quic::PEER_ALPN);
-            let endpoint = quic::peer_endpoint(([127, 0, 0, 1], 0).into(), None).unwrap();
+            let endpoint = quic::endpoint(([127, 0, 0, 1], 0).into(), None).unwrap();
             let address = ([127, 0, 0, 1], port).into();
             let connection = endpoint.connect_with(config.unwrap(), address, quic::PEER_NAME).unwrap();
             let refusal = connection.await.unwrap().closed().await;

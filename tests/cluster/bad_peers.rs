@@ -62,7 +62,7 @@ async fn a_peer_from_the_future_is_told_which_versions_are_spoken() {
     let scratch = Scratch::new();
     let _master = scratch.master("");
     let access = scratch.access("access.toml");
-    let endpoint = quic::endpoint("127.0.0.1:0".parse().unwrap(), Default::default(), None).unwrap();
+    let endpoint = quic::endpoint("127.0.0.1:0".parse().unwrap(), None).unwrap();
     let connecting = endpoint.connect_with(
         quic::client_config(&access).unwrap(),
         scratch.address.parse().unwrap(),

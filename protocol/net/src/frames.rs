@@ -4,7 +4,7 @@
 
 use std::io;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_protocol::{TooNew, Version, codec};
@@ -90,7 +90,14 @@ pub async fn relay<T: Serialize + DeserializeOwned>(
     mut on_each: impl FnMut(),
 ) -> io::Result<()> {
     while let Some(frame) = from.frames.next().await {
-        to.write(&from.decode::<T>(&frame?)?).await?;
+        let frame = frame?;
+        if from.version == to.version {
+            // Decoding and encoding would copy bulk data twice more, to no end.
+            let length = (frame.len() as u32).to_be_bytes();
+            to.stream.write_all_buf(&mut Buf::chain(&length[..], frame)).await?;
+        } else {
+            to.write(&from.decode::<T>(&frame)?).await?;
+        }
         on_each();
     }
     Ok(())

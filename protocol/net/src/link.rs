@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
+use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use tender_protocol::messages::request::{Answer, MastersRequest, Read, Reply, Request, wrong_reply};
 use tender_protocol::messages::{Greeting, Hello, MasterList, PeerKind, Secret, VERSIONS};
 use tender_protocol::{AgentId, Blob, Refusal, Term, Version, limits};
@@ -125,7 +125,7 @@ impl Dialled {
 
     async fn attempt(master: SocketAddr, config: ClientConfig) -> Result<Self, LinkError> {
         let endpoint = quic::route_to(master)
-            .and_then(|local| quic::endpoint((local, 0).into(), EndpointConfig::default(), None))
+            .and_then(|local| quic::endpoint((local, 0).into(), None))
             .map_err(|error| LinkError::unreachable(master, error))?;
         Self::through(endpoint, master, config).await
     }

@@ -36,7 +36,7 @@ const STREAM_WINDOW: u32 = 1 << 20;
 /// The master passes on reads from many clients to one agent.
 const READS_PER_AGENT: u32 = 4 * limits::STREAMS;
 /// Where the path allows, larger packets double the rate of bulk data. Ten must fit in one 64 KiB send.
-const PEER_PACKET_BYTES: u16 = 6000;
+const PACKET_BYTES: u16 = 6000;
 /// The close code whose reason is an encoded [`Refusal`].
 const REFUSED: VarInt = VarInt::from_u32(1);
 
@@ -51,7 +51,10 @@ fn transport(silence: Duration) -> TransportConfig {
     // An acknowledgement that travels alone wakes the peer for nothing.
     let (mut config, mut acknowledgements) = (TransportConfig::default(), AckFrequencyConfig::default());
     acknowledgements.ack_eliciting_threshold(4u32.into());
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(PACKET_BYTES);
     config
+        .mtu_discovery_config(Some(discovery))
         .ack_frequency_config(Some(acknowledgements))
         .max_idle_timeout(silence.try_into().ok())
         .keep_alive_interval(Some(silence / 4))
@@ -95,6 +98,8 @@ fn for_unauthenticated(silence: Duration) -> TransportConfig {
 /// A master's settings for the peers that come when it has many connections already.
 pub fn for_large_cluster(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
     let mut transport = for_unauthenticated(silence);
+    // To probe for large packets would slow the joining of thousands.
+    transport.mtu_discovery_config(Some(MtuDiscoveryConfig::default()));
     // Where an agent's own heartbeat is enough, a ping would only start the wait for a dead one again.
     if silence > 2 * SLOWEST_HEARTBEAT {
         transport.keep_alive_interval(None);
@@ -152,6 +157,8 @@ fn to_master(silence: Duration) -> TransportConfig {
 pub fn agent_transport() -> TransportConfig {
     let mut transport = to_master(MAX_IDLE_TIMEOUT);
     transport
+        // Probes for large packets from thousands of agents would slow a master's recovery.
+        .mtu_discovery_config(Some(MtuDiscoveryConfig::default()))
         .keep_alive_interval(Some(SLOWEST_HEARTBEAT))
         .max_concurrent_bidi_streams(READS_PER_AGENT.into())
         .receive_window((READS_PER_AGENT * STREAM_WINDOW).into());
@@ -201,19 +208,11 @@ pub fn peer_configs(
     let client_side =
         client_tls()?.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key)?;
     let bulk = || {
-        let (mut transport, mut discovery) = (transport(DEFAULT_IDLE_TIMEOUT), MtuDiscoveryConfig::default());
-        discovery.upper_bound(PEER_PACKET_BYTES);
-        transport.max_concurrent_bidi_streams(limits::STREAMS.into()).mtu_discovery_config(Some(discovery));
+        let mut transport = transport(DEFAULT_IDLE_TIMEOUT);
+        transport.max_concurrent_bidi_streams(limits::STREAMS.into());
         transport
     };
     Ok((server(server_side, PEER_ALPN, bulk()), client(client_side, PEER_ALPN, bulk())))
-}
-
-/// An endpoint for a framework's own processes, which takes larger packets.
-pub fn peer_endpoint(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
-    let mut config = EndpointConfig::default();
-    config.max_udp_payload_size(PEER_PACKET_BYTES).map_err(io::Error::other)?;
-    endpoint(address, config, server)
 }
 
 /// The local address that the kernel would use. Binding to it keeps a loopback client off the network.
@@ -226,23 +225,20 @@ pub fn route_to(server: SocketAddr) -> io::Result<IpAddr> {
 }
 
 /// Binds a UDP socket, and runs QUIC on it.
-pub fn endpoint(
-    address: SocketAddr,
-    config: EndpointConfig,
-    server: Option<quinn::ServerConfig>,
-) -> io::Result<Endpoint> {
-    endpoint_on(UdpSocket::bind(address)?, config, server, Arc::new(quinn::TokioRuntime))
+pub fn endpoint(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
+    endpoint_on(UdpSocket::bind(address)?, EndpointConfig::default(), server, Arc::new(quinn::TokioRuntime))
 }
 
 /// Runs QUIC on a socket that is bound already.
 pub fn endpoint_on(
     socket: UdpSocket,
-    config: EndpointConfig,
+    mut config: EndpointConfig,
     server: Option<quinn::ServerConfig>,
     runtime: Arc<dyn quinn::Runtime>,
 ) -> io::Result<Endpoint> {
     // The default buffer loses packets even on loopback. The kernel caps this at `net.core.rmem_max`.
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
+    config.max_udp_payload_size(PACKET_BYTES).map_err(io::Error::other)?;
     Endpoint::new(config, server, socket, runtime)
 }
 

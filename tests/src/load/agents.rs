@@ -43,7 +43,7 @@ struct Agent {
 
 pub(super) async fn swarm(access: &Access, size: usize, each: Resources) -> Result<()> {
     // An endpoint has megabytes of buffers, so the agents share a few, each on an address of its own.
-    let endpoint = |host| quic::endpoint(([127, 0, 1, host], 0).into(), Default::default(), None);
+    let endpoint = |host| quic::endpoint(([127, 0, 1, host], 0).into(), None);
     let endpoints = (1..=50).map(endpoint).collect::<Result<Vec<_>, _>>()?;
     let masters = access.masters().iter().map(|it| it.parse()).collect::<Result<Vec<SocketAddr>, _>>()?;
     let mut config = quic::client_config(access)?;
