@@ -163,7 +163,9 @@ mod tests {
         let path = |name| parent.path().join(name);
         let provide =
             |name| spares.provide(&path(name), &Account::of(&tender_sys::login_name()).unwrap()).unwrap();
-        ["used", "opened", "untouched"].into_iter().for_each(provide);
+        for name in ["used", "opened", "untouched"] {
+            provide(name);
+        }
         fs::write(path("used/file"), "").unwrap();
         fs::set_permissions(path("opened"), fs::Permissions::from_mode(0o777)).unwrap();
         std::os::unix::fs::symlink("untouched", path("link")).unwrap();
