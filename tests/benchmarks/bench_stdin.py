@@ -3,13 +3,14 @@
 
 import argparse
 import subprocess
+from pathlib import Path
 
 import clusters
 import common
 
 
 def pipe(cluster: clusters.Cluster, size: int) -> None:
-    run = [common.BIN / "tender", "--access", cluster.access, "run", "--", "wc", "--bytes"]
+    run: list[str | Path] = [common.BIN / "tender", "--access", cluster.access, "run", "--", "wc", "--bytes"]
     with subprocess.Popen(["head", "--bytes", str(size), "/dev/zero"], stdout=subprocess.PIPE) as source:
         counted = subprocess.run(run, stdin=source.stdout, stdout=subprocess.PIPE, check=True).stdout
     assert int(counted) == size

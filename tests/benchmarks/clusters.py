@@ -53,7 +53,7 @@ class Cluster(contextlib.ExitStack):
         return run
 
     def run_job(self, count: int, argv: list[str]) -> None:
-        run = [self.build / "tender", "--access", self.access, "run", "--quiet"]
+        run: list[str | Path] = [self.build / "tender", "--access", self.access, "run", "--quiet"]
         subprocess.run([*run, "--count", str(count), "--", *argv], stdin=subprocess.DEVNULL, check=True)
 
     def emulate(self, agents: int, *resources: str) -> Process:
