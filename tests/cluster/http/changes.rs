@@ -102,24 +102,25 @@ fn every_key_of_a_job_is_a_flag_of_run() {
     let scratch = Scratch::new();
     let _master = scratch.master(&format!("--cli {}", scratch.install("tender")));
     let http = Http::new(&scratch);
-    let job = json!({
+    let mut job = json!({
         "command": ["true"], "name": "n", "user": "ana", "pool": "p", "priority": "low", "count": 2, "cpus": 0.5, "mem": 64,
         "gpus": 1, "disk": 8, "resources": "ports:1", "retries": 1, "image": "oci:/srv/app:v1", "no_entrypoint": true,
         "gang": true, "gang_timeout": "1m", "soft_gang_timeout": "1m", "max_time": "1h", "grace": "1s", "env": {"A": "b"},
         "labels": {"c": "d"}, "constraints": ["rack=r1"], "prefer": ["a1"], "fetch": ["http://127.0.0.1/f"], "volumes": ["v"],
     });
+    let further = json!({
+        "after": ["a"], "after_any": ["b"], "collect": ["out"], "dir": "/srv", "each": ["x"], "each_row": "a\n1", "stdin": "y",
+        "gang_leader": true, "indexes": "0-1", "schedule": "@daily", "timezone": "UTC", "overlap": true, "tag": true,
+        "secrets": ["KEY"], "registry_secret": "LOGIN",
+    });
+    job.as_object_mut().unwrap().extend(further.as_object().unwrap().clone());
     let keys = |object: &serde_json::Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
     assert_eq!(
         keys(&job),
         keys(&http.get("/api/openapi.json")["components"]["schemas"]["Job"]["properties"])
     );
     // Each flag has been read by the time that two are found to conflict.
-    http.refuses(
-        "POST jobs",
-        &job.to_string(),
-        400,
-        "'--gang-timeout <DURATION>' cannot be used with '--soft-gang-timeout",
-    );
+    http.refuses("POST jobs", &job.to_string(), 400, "'--after <JOB>' cannot be used with '--schedule");
 }
 
 #[test]
