@@ -76,7 +76,7 @@ fn what_cannot_work_is_refused_before_it_is_handed_over() {
 fn a_job_repeats_no_task_however_often_its_driver_and_the_master_die() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
     let id = scratch.detach("--count 20", STEPS);
-    until(|| scratch.numbers("started").len(), 6);
+    until(|| scratch.numbers("started").len(), 8);
     scratch.crash_driver();
     drop(master);
     let _master = scratch.master("");
