@@ -108,6 +108,10 @@ fn every_key_of_a_job_is_a_flag_of_run() {
         "gang": true, "gang_timeout": "1m", "soft_gang_timeout": "1m", "max_time": "1h", "grace": "1s", "env": {"A": "b"},
         "labels": {"c": "d"}, "constraints": ["rack=r1"], "prefer": ["a1"], "fetch": ["http://127.0.0.1/f"], "volumes": ["v"],
     });
+    // Each flag has been read by the time that two are found to conflict.
+    let conflict = "'--gang-timeout <DURATION>' cannot be used with '--soft-gang-timeout";
+    http.refuses("POST jobs", &job.to_string(), 400, conflict);
+
     let further = json!({
         "after": ["a"], "after_any": ["b"], "collect": ["out"], "dir": "/srv", "each": ["x"], "each_row": "a\n1", "stdin": "y",
         "gang_leader": true, "indexes": "0-1", "schedule": "@daily", "timezone": "UTC", "overlap": true, "tag": true,
@@ -119,7 +123,6 @@ fn every_key_of_a_job_is_a_flag_of_run() {
         keys(&job),
         keys(&http.get("/api/openapi.json")["components"]["schemas"]["Job"]["properties"])
     );
-    // Each flag has been read by the time that two are found to conflict.
     http.refuses("POST jobs", &job.to_string(), 400, "'--after <JOB>' cannot be used with '--schedule");
 }
 
