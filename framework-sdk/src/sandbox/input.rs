@@ -24,10 +24,9 @@ const REMEMBERED_BYTES: u64 = 16 << 20;
 /// It remembers the last 16 MiB. So it can go on after a broken connection, and can serve a second task from its
 /// beginning if the first has not been given more than that.
 pub struct Input {
-    /// The source, until it is first needed.
-    unread: Option<Box<dyn Read + Send>>,
+    /// What reads the source into `pieces`, until that is first needed.
+    reader: Option<Box<dyn FnOnce() + Send>>,
     pieces: mpsc::Receiver<io::Result<Bytes>>,
-    to_pieces: Option<mpsc::Sender<io::Result<Bytes>>>,
     recent: Recent,
     sizes: Option<watch::Receiver<WindowSize>>,
 }
@@ -66,13 +65,8 @@ impl Input {
     /// Input from a file, a pipe or memory. It is read on a thread of its own, once a process is attached.
     pub fn new(source: impl Read + Send + 'static) -> Self {
         let (to_pieces, pieces) = mpsc::channel(2);
-        Input {
-            unread: Some(Box::new(source)),
-            pieces,
-            to_pieces: Some(to_pieces),
-            recent: Recent::default(),
-            sizes: None,
-        }
+        let reader = Box::new(move || read_pieces(source, &to_pieces));
+        Input { reader: Some(reader), pieces, recent: Recent::default(), sizes: None }
     }
 
     /// Keeps the process's terminal at the size that this channel has.
@@ -88,8 +82,8 @@ impl Input {
 
     /// The bytes from this offset on, or nothing at the end. It is cancel-safe.
     async fn next_from(&mut self, offset: u64) -> io::Result<Option<Bytes>> {
-        if let Some((source, to)) = self.unread.take().zip(self.to_pieces.take()) {
-            std::thread::Builder::new().spawn(move || read_pieces(source, &to))?;
+        if let Some(reader) = self.reader.take() {
+            std::thread::Builder::new().spawn(reader)?;
         }
         while offset >= self.recent.end {
             match self.pieces.recv().await.transpose()? {

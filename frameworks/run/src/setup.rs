@@ -55,7 +55,7 @@ impl Setup {
 
     /// Whether the job waits for others to end.
     pub fn has_dependencies(&self) -> bool {
-        !self.spec.after.is_empty() || !self.spec.after_any.is_empty()
+        self.spec.has_dependencies()
     }
 
     /// How many tasks the whole job has, of which `--indexes` may choose some.

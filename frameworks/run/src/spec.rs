@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::text::parse_duration;
 use tender_sdk::{
@@ -270,7 +269,11 @@ impl JobSpec {
 
     /// Whether the flags have the job wait on the masters, and so imply `--detach`.
     pub(super) fn starts_later(&self) -> bool {
-        self.schedule.is_some() || !self.after.is_empty() || !self.after_any.is_empty()
+        self.schedule.is_some() || self.has_dependencies()
+    }
+
+    pub(super) fn has_dependencies(&self) -> bool {
+        !self.after.is_empty() || !self.after_any.is_empty()
     }
 
     pub(super) fn timetable(&self) -> Option<Timetable> {
