@@ -3,12 +3,10 @@
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
-
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use http::StatusCode;
-
 use tender_protocol::compat::Finding;
 use tender_protocol::messages::attach::Guest;
 use tender_protocol::{Port, Probe, Reason, Stdin};

@@ -9,7 +9,6 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::mem::MaybeUninit;
-
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::ExitStatus;
@@ -19,12 +18,10 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, chdir, getpid, kill_process, kill_process_group, setpgid, setsid,
     waitid,
 };
-
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tender_protocol::{Reason, Stdin};
 use tender_sys::blocking;

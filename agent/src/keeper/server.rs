@@ -66,10 +66,10 @@ pub(crate) async fn serve(dir: &Path, stop: impl Future) -> io::Result<()> {
     inherit::keep_exit_codes();
     let keeper = Arc::new(Keeper::default());
     let outcome = tokio::select! {
-            outcome = keeper.serve_agents(listener) => outcome,
-            never = keeper.serve_attachments(attachments) => never,
-    _ = stop => Ok(()),
-        };
+        outcome = keeper.serve_agents(listener) => outcome,
+        never = keeper.serve_attachments(attachments) => never,
+        _ = stop => Ok(()),
+    };
     keeper.kill_all().await;
     keeper.spares.destroy_all();
     outcome

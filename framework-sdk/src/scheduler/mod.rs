@@ -4,7 +4,6 @@
 mod connection;
 #[doc(hidden)]
 pub(crate) mod core;
-
 mod driver;
 mod events;
 mod files;

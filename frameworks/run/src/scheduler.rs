@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
-
 use tender_framework_base::excluding;
 use tender_sdk::{
     AgentId, Demand, DemandId, Event, Events, Files, GangOffer, Inheritance, Kind, Member, Name, Offer,
