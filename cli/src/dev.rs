@@ -6,10 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use tender_local::{Isolation, LocalCluster, MasterOptions};
+use tender_local::{Builder, Isolation, LocalCluster, MasterOptions};
 use tender_sdk::Access;
 use tender_sys::files::{self, DirLock};
 use tender_sys::program::Log;
+use tokio::sync::oneshot;
 
 use crate::{tokens, with_client};
 
@@ -21,6 +22,11 @@ pub(crate) struct Options {
     /// themselves, and that is removed at the end]
     #[arg(long)]
     dir: Option<PathBuf>,
+
+    /// Serve the program that starts it: take a temporary directory and a free port, print the path of the access
+    /// file, and end when standard input is closed
+    #[arg(long)]
+    private: bool,
 
     /// How many agents to run
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(..=256))]
@@ -42,6 +48,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
+    if options.private {
+        return serve_parent(&options).await;
+    }
     if let Some(dir) = &options.dir {
         let access_file = std::path::absolute(dir)?.join("access.toml");
         let advice = format!("In another terminal:\n  export TENDER_ACCESS={}", access_file.display());
@@ -62,8 +71,36 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 /// Runs the cluster in `dir` until a signal comes. `advice` tells the user how to reach it.
 async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> {
     let stop = tender_sys::stop_signal()?;
-    let cluster = LocalCluster::builder()
-        .dir(dir)
+    let cluster = builder(options).dir(dir).start().await?;
+    writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;
+    with_client(cluster.access().clone(), async |client| tokens::print_dashboard_link(client).await).await?;
+    tokio::select! {
+        error = cluster.failed() => Err(error.into()),
+        _ = stop => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Runs a cluster for the process that holds the other ends of the standard streams, and for no longer than that lives.
+async fn serve_parent(options: &Options) -> Result<ExitCode> {
+    let stop = tender_sys::stop_signal()?;
+    let mut builder = builder(options).master(|master| master.listen.set_port(0));
+    if let Some(dir) = &options.dir {
+        builder = builder.dir(std::path::absolute(dir)?);
+    }
+    let cluster = builder.start().await?;
+    writeln!(io::stdout(), "{}", cluster.access_file().display())?;
+    // Tokio's own reader of standard input would hold up the exit after a signal.
+    let (open, closed) = oneshot::channel::<()>();
+    std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), open.send(())));
+    tokio::select! {
+        error = cluster.failed() => Err(error.into()),
+        _ = stop => Ok(ExitCode::SUCCESS),
+        _ = closed => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn builder(options: &Options) -> Builder {
+    LocalCluster::builder()
         .agents(options.agents.into())
         .master(|master| {
             *master = options.master.clone();
@@ -73,12 +110,4 @@ async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> 
             agent.resources = options.resources.clone();
             agent.isolation = options.isolation;
         })
-        .start()
-        .await?;
-    writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;
-    with_client(cluster.access().clone(), async |client| tokens::print_dashboard_link(client).await).await?;
-    tokio::select! {
-        error = cluster.failed() => Err(error.into()),
-        _ = stop => Ok(ExitCode::SUCCESS),
-    }
 }

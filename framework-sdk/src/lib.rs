@@ -28,9 +28,9 @@
 //! The SDK reconnects, restates demand, drops duplicates and acknowledges statuses. Whatever fails in between,
 //! every task that is launched ends in exactly one terminal [`Status`].
 //!
-//! To run many small tasks in one long-lived process, see [`executor`]; to move data between such processes,
-//! [`peer`]; to list, kill or drain, [`client`]; to have the cluster run the scheduler, [`Driver`]; and to try a
-//! framework without a cluster, the `tender-local` crate.
+//! To run many small tasks in one long-lived process, see [`executor`]; to keep an engine's workers running,
+//! [`workers`]; to move data between such processes, [`peer`]; to list, kill or drain, [`client`]; to have the cluster
+//! run the scheduler, [`Driver`]; and to try a framework without a cluster, the `tender-local` crate.
 
 #![warn(missing_docs)]
 
@@ -74,6 +74,8 @@ pub mod program {
     pub use tender_sys::program::{fail, variable};
     pub use tender_sys::{blocking, lock, random_number, registry_login};
 }
+
+pub mod workers;
 
 mod error;
 mod sandbox;

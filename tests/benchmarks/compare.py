@@ -13,6 +13,9 @@ import common
 from common import Figures
 
 SPARK = common.PREFIX / "spark/bin/python"
+PYTHON = common.PREFIX / "python/bin/python"
+PACKAGE = common.HERE.parents[1] / "framework-sdk/python"
+EXECUTORS = {"tender": "Tender", "ray": "Ray", "distributed": "Dask", "stdlib": "ProcessPoolExecutor of Python"}
 # Each is a script's arguments, and the program that it needs beside Tender. Rivals come close together in time.
 RUNS: dict[str, tuple[str, str | Path | None]] = {
     "floor": ("bench_floor.py", None),
@@ -23,6 +26,7 @@ RUNS: dict[str, tuple[str, str | Path | None]] = {
     "loop": ("bench_scale.py loop", None),
     "spark": ("bench_spark.py local --cold-runs 0", SPARK),
     "flint": ("bench_flint.py --runs 3", SPARK),
+    **{f"functions-{peer}": (f"bench_functions.py {peer}", PYTHON) for peer in EXECUTORS},
     "crowd": ("bench_scale.py loop --agents 50000 --frameworks 1000 --held 500000 --seconds 15", None),
     "recovery-1000": ("bench_scale.py recovery --agents 1000", None),
     "recovery-10000": ("bench_scale.py recovery --agents 10000", None),
@@ -69,6 +73,8 @@ def measure(name: str) -> Figures | None:
         for data, flags in ((common.DATA, []), (common.TENFOLD_DATA, ["--tenfold"])):
             if not (data / "expected.json").exists():
                 common.output([SPARK, "-B", "gen_data.py", *flags], cwd=common.HERE)
+    if name == "functions-tender":
+        common.output([PYTHON, "-m", "pip", "install", "--quiet", PACKAGE], timeout=3600)
     if script:
         argv = [sys.executable, "-B", *script.split()]
     else:
@@ -110,6 +116,12 @@ def tables(results: Results) -> Iterator[str]:
                      "", ""])
     yield table(["Short tasks", "A second", "Median latency, ms", "99th percentile", "Cold start, ms", "Idle MiB"],
                 rows)
+
+    yield table(["Python functions", "Calls a second", "Round trip, ms", "100 MiB there and back, s", "Cold start, s"],
+                [[f"{title} {it['version']}", *map(number, [
+                    it["calls_per_s"]["median"], it["round_trip_ms"]["median"], it["echo_100_mib_s"]["median"],
+                    it["cold_start_s"]])]
+                 for peer, title in EXECUTORS.items() if (it := results.get(f"functions-{peer}"))])
 
     loops = [it for name in ("loop", "crowd") if (it := results.get(name))]
     yield table(["Emulated agents", "Frameworks", "Placement", "Tasks a second", "Master's µs a task"],
@@ -186,6 +198,12 @@ def targets(results: Results) -> Iterator[Target]:
            lambda: history("mib_at_ten_million") / history("mib_at_one_million"), None, 1.5)
     yield from of_job("wordcount")
     yield from of_job("pagerank")
+    executors = "functions-tender", "functions-ray"
+    yield "Python's calls a second, over Ray's", ratio("calls_per_s", *executors), 5, None
+    yield "A call's round trip, over Ray's", ratio("round_trip_ms", *executors), None, 1
+    yield "100 MiB there and back, over Ray's", ratio("echo_100_mib_s", *executors), None, 1.5
+    yield ("From no cluster to the first result, over Ray's",
+           lambda: results[executors[0]]["cold_start_s"] / results[executors[1]]["cold_start_s"], None, 0.2)
 
 
 def verdict(target: Target) -> list[str]:

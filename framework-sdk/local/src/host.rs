@@ -2,7 +2,7 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use tender_agent::{Agent, Janitor};
@@ -16,8 +16,11 @@ use tokio::task::{JoinSet, LocalSet};
 use crate::Builder;
 use crate::workers::Workers;
 
+/// Takes an operator's access and the cluster's directory, once it is up.
+type Ready = oneshot::Sender<(Access, PathBuf)>;
+
 /// Runs the cluster until `stop` is set or a part of it fails.
-pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch::Sender<bool>) -> Result<()> {
+pub(crate) fn run(builder: Builder, ready: Ready, stop: watch::Sender<bool>) -> Result<()> {
     let in_dir =
         |dir: &Path| LocalSet::new().block_on(&tender_sys::runtime()?, serve(dir, &builder, ready, &stop));
     if let Some(dir) = &builder.dir {
@@ -35,12 +38,7 @@ pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch:
 }
 
 /// Runs the master and the agents in `dir`, and stops them in the right order.
-async fn serve(
-    dir: &Path,
-    builder: &Builder,
-    ready: oneshot::Sender<Access>,
-    stop: &watch::Sender<bool>,
-) -> Result<()> {
+async fn serve(dir: &Path, builder: &Builder, ready: Ready, stop: &watch::Sender<bool>) -> Result<()> {
     let mut options = builder.master.clone();
     let (provider, calls) = mpsc::channel(1);
     let autoscale = &mut options.autoscale;
@@ -77,7 +75,7 @@ async fn run_agents(
     builder: &Builder,
     access: AccessFiles,
     calls: mpsc::Receiver<Call>,
-    ready: oneshot::Sender<Access>,
+    ready: Ready,
     stop: &watch::Sender<bool>,
 ) -> Result<()> {
     let open_agent = |number| {
@@ -88,12 +86,13 @@ async fn run_agents(
     let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
     let workers = Workers::resume(dir.join("workers"), access.agent.clone(), builder.agent.clone())?;
     let workers = tokio::task::spawn_local(workers.serve(calls, stopped(stop)));
+    let home = dir.to_owned();
     let joins: Vec<_> = agents.iter().map(Agent::joined).collect();
     tokio::task::spawn_local(async move {
         for joined in joins {
             joined.await;
         }
-        let _ = ready.send(access.operator);
+        let _ = ready.send((access.operator, home));
     });
 
     let (mut running, mut outcome) = (JoinSet::new(), Ok(()));

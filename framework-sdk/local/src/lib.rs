@@ -43,6 +43,7 @@ pub struct Error(String);
 /// A running cluster. Dropping it kills its tasks, waits for them, and removes its temporary directory.
 pub struct LocalCluster {
     access: Access,
+    dir: PathBuf,
     host: HostThread,
 }
 
@@ -78,6 +79,11 @@ impl LocalCluster {
     /// An operator's access to the cluster.
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    /// The file that holds that access, for other programs.
+    pub fn access_file(&self) -> PathBuf {
+        self.dir.join("access.toml")
     }
 
     /// Waits until the master or an agent fails, which stops the whole cluster.
@@ -132,7 +138,7 @@ impl Builder {
         let host =
             HostThread { stop, failure, thread: Some(thread.map_err(|error| Error(error.to_string()))?) };
         match is_ready.await {
-            Ok(access) => Ok(LocalCluster { access, host }),
+            Ok((access, dir)) => Ok(LocalCluster { access, dir, host }),
             Err(_) => Err(host.failure().await),
         }
     }

@@ -187,7 +187,13 @@ impl Demand {
         self.clone().into_wire().map(drop)
     }
 
-    pub(super) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {
+    /// The same for another number of tasks.
+    pub(crate) fn tasks(mut self, tasks: u64) -> Self {
+        self.wire.tasks = tasks;
+        self
+    }
+
+    pub(crate) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {
         let Demand { mut wire, preferred } = self;
         wire.preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
         wire.check().map(|()| wire)

@@ -1,10 +1,13 @@
-//! What the frameworks behind `tender run` and `tender service` share.
+//! What the frameworks behind `tender run`, `tender service` and Python's executor share.
 //!
-//! [`detach`] hands a framework to the cluster, [`images`] makes a command of an image as a user names it, and [`secrets`]
-//! checks those that a user names. The command line uses the rest too: [`stdin`], exit statuses and printing safely.
+//! [`detach`] hands a framework to the cluster, [`images`] makes a command of an image as a user names it, [`secrets`]
+//! checks those that a user names, [`environment`] passes the user's on, and [`lines`] cuts tasks' output for printing.
+//! The command line uses the rest too: [`stdin`], exit statuses and printing safely.
 
 pub mod detach;
+pub mod environment;
 pub mod images;
+pub mod lines;
 pub mod secrets;
 pub mod stdin;
 

@@ -10,22 +10,19 @@ use bytesize::ByteSize;
 use clap::Args;
 use tender_framework_base::detach::Detach;
 use tender_framework_base::stdin::{self, Source};
-use tender_framework_base::{images, say};
+use tender_framework_base::{environment, images, say};
 use tender_sdk::program::{about, read_limited};
 
 use crate::feeder::Feeder;
 use crate::hints::Hints;
 use crate::setup::Setup;
-use crate::spec::{JobSpec, OWN_PREFIX};
+use crate::spec::JobSpec;
 use crate::sweep::{self, Sweep};
 
 /// The most standard input that is stored with a detached job.
 const STORED_INPUT_BYTES: u64 = 256 << 20;
 /// How long the input of a detached job may take before its submitter is told what the wait is for.
 const INPUT_PATIENCE: Duration = Duration::from_secs(2);
-/// The variables that `--here` leaves behind, as they are true only of the submitter's machine or account.
-const LOCAL_VARIABLES: [&str; 6] =
-    ["TMPDIR", "HOSTNAME", "USER", "LOGNAME", "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
 
 /// The flags of `tender run`.
 #[derive(Args)]
@@ -172,16 +169,8 @@ fn take_surroundings(spec: &mut JobSpec) -> Result<()> {
     let dir = std::env::current_dir().map_err(about("cannot find", Path::new("the current directory")))?;
     spec.dir =
         Some(dir.into_os_string().into_string().ok().context("the path of this directory is not UTF-8")?);
-    let mut own = Vec::new();
-    for (name, value) in std::env::vars_os() {
-        let name = name.to_string_lossy().into_owned();
-        let is_local = LOCAL_VARIABLES.contains(&name.as_str()) || (name == "HOME" && spec.user.is_some());
-        match value.into_string() {
-            _ if is_local || name.starts_with(OWN_PREFIX) => {}
-            Ok(value) => own.push((name, value)),
-            Err(_) => say(format_args!("the variable {name} is left behind, as its value is not UTF-8")),
-        }
-    }
+    let mut own = environment::portable();
+    own.retain(|(name, _)| name != "HOME" || spec.user.is_none());
     spec.env.splice(..0, own);
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use tender_framework_base::excluding;
+use tender_framework_base::lines::Style;
 use tender_sdk::{
     AgentId, Demand, DemandId, Event, Events, Files, GangOffer, Inheritance, Kind, Member, Name, Offer,
     Reason, Resources, Scheduler, Status, Task, TaskId, TaskState, VolumeId, Waiting, encoding,
@@ -18,7 +19,7 @@ use super::console::{Console, say};
 use super::exclusions::{DECLINE_TIME, Exclusions};
 use super::feeder::Feeder;
 use super::job::{Attempt, Failure, Gang, Job, Verdict};
-use super::output::{Bookmarks, Outputs, Style};
+use super::output::{Bookmarks, Outputs};
 use super::setup::Setup;
 use super::summary::{Ending, Gaps, summarise};
 

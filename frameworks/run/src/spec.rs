@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use tender_framework_base::environment::OWN_PREFIX;
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::text::parse_duration;
 use tender_sdk::{
@@ -15,9 +16,6 @@ use tender_sdk::{
 };
 
 use crate::indexes::Indexes;
-
-/// How the names of Tender's own variables begin. The submitter's would give the tasks their access, or another task's id.
-pub(crate) const OWN_PREFIX: &str = "TENDER_";
 
 /// A job: its command, how many tasks run that, and what each holds.
 ///

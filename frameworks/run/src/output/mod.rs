@@ -1,7 +1,5 @@
 //! Printing what the tasks write, while they run.
 
-mod lines;
-
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IsTerminal, Write};
@@ -11,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
+use tender_framework_base::lines::{Lines, Style};
 use tender_sdk::program::{blocking, lock};
 use tender_sdk::{
     AgentId, Download, InheritedTask, Output, Reason, Scheduler, Status, TaskId, TaskState, limits,
@@ -20,9 +19,6 @@ use tokio::task::JoinSet;
 
 use super::console::say;
 use super::job::index_of;
-use lines::Lines;
-
-pub(super) use lines::Style;
 
 /// How many streams of ended tasks are read at once. They have permits of their own, so that tasks that run for long
 /// do not hold them up. Together with the followed streams, they leave the connection some for other requests.

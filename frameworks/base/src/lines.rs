@@ -4,7 +4,7 @@ use tender_sdk::limits;
 
 /// How the tasks' output is printed.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Style {
+pub enum Style {
     /// As it comes.
     Bytes,
     /// By whole lines, so that several tasks do not mix within one.
@@ -14,7 +14,7 @@ pub(crate) enum Style {
 }
 
 impl Style {
-    pub(crate) fn of(tasks: u64, is_tagged: bool) -> Self {
+    pub fn of(tasks: u64, is_tagged: bool) -> Self {
         match (is_tagged, tasks) {
             (true, _) => Style::Tagged,
             (false, 2..) => Style::Lines,
@@ -24,7 +24,7 @@ impl Style {
 }
 
 /// One stream on its way to being printed.
-pub(super) struct Lines {
+pub struct Lines {
     style: Style,
     /// What each line begins with, if anything.
     tag: Option<String>,
@@ -34,7 +34,7 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(style: Style, index: Option<u64>) -> Self {
+    pub fn new(style: Style, index: Option<u64>) -> Self {
         Lines {
             style,
             tag: index.map(|index| format!("[{index}] ")),
@@ -44,7 +44,7 @@ impl Lines {
     }
 
     /// Takes the next bytes, and gives what need not wait for more.
-    pub(super) fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         let searched = self.pending.len().saturating_sub(1);
         self.pending.extend_from_slice(bytes);
         let all = self.pending.len();
@@ -58,14 +58,14 @@ impl Lines {
     }
 
     /// Gives the rest. A tagged line is ended, as the next task's tag must begin one.
-    pub(super) fn finish(&mut self) -> Vec<u8> {
+    pub fn finish(&mut self) -> Vec<u8> {
         let mut rest = self.take(self.pending.len());
         rest.extend((self.tag.is_some() && self.is_within_line).then_some(b'\n'));
         rest
     }
 
     /// How many of the bytes that it has taken it has not yet given.
-    pub(super) fn held_back(&self) -> usize {
+    pub fn held_back(&self) -> usize {
         self.pending.len()
     }
 

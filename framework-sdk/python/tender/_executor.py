@@ -1,0 +1,179 @@
+"""`tender.Executor`."""
+
+import concurrent.futures
+import itertools
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import cloudpickle
+
+from tender import _native, _pickling
+from tender._cluster import Cluster, access_file
+from tender._futures import Calls
+from tender._specs import AnyPath, Demand, Framework, Task, Workers, require_lists
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Each worker gets the caller's own copies, so that both ends are of one build, and an image needs only Python.
+_RUNTIME = [Path(__file__).parent, Path(cloudpickle.__file__).parent]
+
+
+class _Mapped(NamedTuple):
+    """What `map` submits in place of its function, so that it is pickled only once."""
+
+    function: _native.Function
+    takes_chunks: bool
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs functions on a cluster, as `ProcessPoolExecutor` does on one machine.
+
+    Workers start when there are calls, end when there are none, and give way to other frameworks between calls. A call
+    whose worker is lost runs again, so it may run twice. One that keeps killing its worker raises `WorkerCrashed`. If
+    no worker can be started, every call raises `concurrent.futures.BrokenExecutor`, with the cause.
+
+    Args:
+        max_workers: The most calls that run at once. By default only the cluster's policy limits that.
+        cpus, mem, gpus, resources, constraints: What each worker holds and where it may run, as for a `Demand`.
+        name, pool, priority, labels: The framework, as for a `Scheduler`. It is named after the script by default.
+        python: The workers' interpreter, which must be of this one's version. The default is this one's path, or in an
+            image `python3`.
+        image: An OCI image to run the workers in.
+        here: Whether calls run in this directory and with this environment, where the agents share this machine's
+            files. Otherwise they run in their worker's sandbox.
+        env: Variables for the workers.
+        secrets: The names of secrets, which the workers get as variables.
+        files: Files or directories to copy into each worker's sandbox.
+        initializer, initargs: What each worker calls before anything else.
+        idle_timeout: For how many seconds a worker is kept without a call.
+
+    Attributes:
+        id: The framework's id.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        cluster: Cluster = None,
+        cpus: float = 1,
+        mem: int | str = "1GiB",
+        gpus: float = 0,
+        resources: str = "",
+        constraints: Sequence[str] = (),
+        name: str | None = None,
+        pool: str | None = None,
+        priority: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        python: AnyPath | None = None,
+        image: str | None = None,
+        here: bool = False,
+        env: Mapping[str, str] | None = None,
+        secrets: Sequence[str] = (),
+        files: Sequence[AnyPath] = (),
+        initializer: Callable[..., object] | None = None,
+        initargs: Sequence[object] = (),
+        idle_timeout: float = 10,
+    ) -> None:
+        if max_workers is not None and max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        if here and image is not None:
+            raise ValueError("an image has its own files, so it cannot be used with here=True")
+        require_lists(files=files)
+
+        interpreter = os.fspath(python or (sys.executable if image is None else "python3"))
+        task = Task(
+            [interpreter, "tender/_start.py", f"{sys.version_info.major}.{sys.version_info.minor}"],
+            env={
+                **dict(_native.local_environment() if here else ()),
+                # Numerical libraries would otherwise start a thread for each core of the machine.
+                "OMP_NUM_THREADS": str(max(int(cpus), 1)),
+                **(env or {}),
+            },
+            secrets=secrets,
+            image=image,
+            entrypoint=False,
+        )
+        demand = Demand(0, cpus=cpus, mem=mem, gpus=gpus, resources=resources, constraints=constraints)
+        setup = _pickling.dump((os.getcwd() if here else None, initializer, initargs))
+        caller = _native.Caller(
+            Framework(access_file(cluster), name or _script_name(), pool, priority, dict(labels or {})),
+            Workers(demand, task, [*_RUNTIME, *files], setup, max_workers, idle_timeout),
+        )
+        self.id = caller.id
+        self._calls = Calls(caller, cluster)
+        weakref.finalize(self, self._calls.close).atexit = False
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
+        """Has a worker call `fn(*args, **kwargs)`, with the values as they are now."""
+        self._calls.check_open()
+        try:
+            function, takes_chunks = fn if isinstance(fn, _Mapped) else (self._calls.function(fn), False)
+            arguments = _pickling.dump((args[0], None) if takes_chunks else (args, kwargs))
+        except Exception as error:  # noqa: BLE001
+            failed = concurrent.futures.Future[T]()
+            failed.set_exception(error)
+            return failed
+        return self._calls.submit(function, arguments)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **options: Any,
+    ) -> Iterator[T]:
+        """Like the built-in `map`. `chunksize` items make one call, which pays if each takes under a millisecond."""
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        mapped: Any = _Mapped(self._calls.function(fn), takes_chunks=chunksize > 1)
+        if chunksize == 1:
+            return super().map(mapped, *iterables, timeout=timeout, **options)
+        items = zip(*iterables)
+        chunks = iter(lambda: list(itertools.islice(items, chunksize)), [])
+        return _unchunked(super().map(mapped, chunks, timeout=timeout, **options))
+
+    def is_open(self) -> bool:
+        """Whether it takes calls: it has not been shut down, and is not broken."""
+        return self._calls.is_open()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Takes no more calls, and ends the framework once the others are done."""
+        self._calls.close()
+        if cancel_futures:
+            self._calls.cancel_all()
+        if wait:
+            self._calls.wait()
+
+    def abort(self, wait: bool = True) -> None:
+        """Kills the workers, as Ctrl-C does. Running calls raise `BrokenExecutor`, and the others are cancelled."""
+        self._calls.abort()
+        if wait:
+            self._calls.wait()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.abort()
+        else:
+            self.shutdown()
+
+
+def _unchunked(chunks: Iterator[list[T]]) -> Iterator[T]:
+    for chunk in chunks:
+        # Popping keeps no reference to a result that has been yielded.
+        chunk.reverse()
+        while chunk:
+            yield chunk.pop()
+
+
+def _script_name() -> str:
+    file = getattr(sys.modules["__main__"], "__file__", None) or ""
+    return "".join(filter(str.isprintable, Path(file).name))[:32] or "python"

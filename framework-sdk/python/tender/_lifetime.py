@@ -1,0 +1,49 @@
+"""Ending what is still open when the interpreter exits, or when its cluster is closed."""
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+
+# Ends something, and waits for that. Its argument says whether to cut the work short.
+End = Callable[[bool], None]
+
+# What is open, in the order in which it was made, and the cluster that each runs on.
+_open: dict[End, object] = {}
+
+
+def add(end: End, cluster: object = None) -> None:
+    _open[end] = cluster
+
+
+def remove(end: End) -> None:
+    _open.pop(end, None)
+
+
+def end_all_on(cluster: object) -> None:
+    """Cuts short whatever runs on a cluster that is about to go."""
+    for end, its_cluster in _open.copy().items():
+        if its_cluster is cluster:
+            end(True)
+
+
+@atexit.register
+def _end_all() -> None:
+    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
+    def end_one(end: End) -> None:
+        nonlocal is_interrupted
+        try:
+            end(is_interrupted)
+        except KeyboardInterrupt:
+            is_interrupted = True
+
+    # The stack runs the newest first, so executors end before their clusters, and it goes on after an error.
+    with contextlib.ExitStack() as stack:
+        for end in _open.copy():
+            stack.callback(end_one, end)
+
+
+# A forked child has none of the threads, and must leave its parent's work alone.
+os.register_at_fork(after_in_child=_open.clear)

@@ -1,0 +1,16 @@
+"""The script that a worker runs. Any Python can parse it, so that one of the wrong version can say so."""
+
+import os
+import sys
+
+if __name__ == "__main__":
+    # The sandbox holds the caller's copies of this package and of cloudpickle.
+    sys.path[0] = os.getcwd()
+    own = ".".join(map(str, sys.version_info[:2]))
+    if own != sys.argv[1]:
+        words = [sys.executable, "is Python", own, "there, and the caller has Python", sys.argv[1] + ";"]
+        sys.exit(" ".join(words) + " give the Executor a `python` or an `image` of the caller's version")
+
+    from tender import _worker
+
+    _worker.main()

@@ -1,0 +1,93 @@
+"""A worker's main loop. Calls run on its main thread, one at a time."""
+
+import contextlib
+import functools
+import importlib.machinery
+import io
+import os
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tender import _modules, _native, _pickling
+
+Function = Callable[..., Any]
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._native = _native.Worker()
+        self._functions: dict[int, Function] = {}
+        # The script's globals that the initializer uses, as it has left them.
+        self._initialized: dict[str, Any] = {}
+
+    def set_up(self) -> None:
+        finder = _modules.Finder(self._ask_for_module, Path.cwd() / ".modules")
+        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), finder)
+        directory, initializer, initargs = _pickling.load(self._native.code())
+        if directory is not None:
+            os.chdir(directory)
+        if initializer is not None:
+            initializer(*initargs)
+            self._initialized = _script_globals(initializer)
+        self._native.ready()
+
+    def run_next(self) -> bool:
+        """Runs a call, unless the worker has been released. Nothing of it is kept afterwards."""
+        job = self._native.next()
+        if job is None:
+            return False
+        call, function_id, arguments, forgotten = job
+        for old in forgotten:
+            self._functions.pop(old, None)
+        try:
+            function = self._function(function_id)
+            args, kwargs = _pickling.load(arguments)
+            # A chunk of `map` has the arguments of several calls, and no keywords.
+            result = [function(*each) for each in args] if kwargs is None else function(*args, **kwargs)
+            del args, kwargs
+            has_raised, value = False, _pickling.dump(result)
+        except BaseException as error:  # noqa: BLE001
+            has_raised, value = True, _pickling.dump_error(error)
+        # The next call may kill the process.
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        self._native.finish(call, has_raised, value)
+        return True
+
+    def _function(self, id: int) -> Function:
+        function = self._functions.get(id)
+        if function is None:
+            function = _pickling.load(self._native.code())
+            _script_globals(function).update(self._initialized)
+            # Any other callable has state, such as a method's object, which each call gets afresh.
+            if isinstance(function, types.FunctionType):
+                self._functions[id] = function
+        return function
+
+    def _ask_for_module(self, name: str) -> _modules.Module | None:
+        answer = self._native.ask(_pickling.dump(name))
+        module: _modules.Module | None = None if answer is None else _pickling.load(answer)
+        return module
+
+
+def _script_globals(function: Any) -> dict[str, Any]:
+    """The globals of a callable from the caller's script. cloudpickle gives each pickle its own copy of them."""
+    if isinstance(function, functools.partial):
+        return _script_globals(function.func)
+    plain = function if isinstance(function, (types.FunctionType, types.MethodType)) else type(function).__call__
+    namespace: dict[str, Any] = getattr(plain, "__globals__", {})
+    return namespace if namespace.get("__name__") == "__main__" else {}
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    worker = _Worker()
+    worker.set_up()
+    while worker.run_next():
+        pass

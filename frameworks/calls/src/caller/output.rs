@@ -1,0 +1,75 @@
+//! Passing on what workers print.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tender_framework_base::lines::{Lines, Style};
+use tender_sdk::{Download, Output, limits};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::{Report, Shared};
+
+/// How many reports of output may wait for the user.
+const HELD_REPORTS: usize = 64;
+/// How much is shown of what a worker wrote before it failed to start, and how long that may take to arrive.
+const LAST_WORDS_BYTES: usize = 4096;
+const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The tasks that read workers' streams.
+pub(super) struct Followers {
+    shared: Arc<Shared>,
+    tasks: JoinSet<Option<()>>,
+    /// One connection can follow only so many streams. The others are read as those end.
+    streams: Arc<Semaphore>,
+    reports: Arc<Semaphore>,
+}
+
+impl Followers {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        let [streams, reports] = [limits::FOLLOWED_STREAMS, HELD_REPORTS].map(Semaphore::new).map(Arc::new);
+        Followers { shared, tasks: JoinSet::new(), streams, reports }
+    }
+
+    pub(super) fn follow(&mut self, stream: Output, mut download: Download) {
+        while self.tasks.try_join_next().is_some() {}
+        let (shared, streams, reports) = (self.shared.clone(), self.streams.clone(), self.reports.clone());
+        self.tasks.spawn(async move {
+            let _turn = streams.acquire().await;
+            let (mut lines, mut has_ended) = (Lines::new(Style::Lines, None), false);
+            while !has_ended {
+                // A stream that cannot be read any further has been lost with its worker.
+                let bytes = download.next().await.ok().flatten();
+                has_ended = bytes.is_none();
+                let text = if let Some(bytes) = bytes { lines.push(&bytes) } else { lines.finish() };
+                if !text.is_empty() {
+                    shared.report(Report::Output(stream, text, reports.clone().acquire_owned().await.ok()?));
+                }
+            }
+            if let bytes @ 1.. = download.skipped() {
+                shared.report(Report::Note(format!("{bytes} bytes of a worker's output are missing")));
+            }
+            Some(())
+        });
+    }
+
+    /// Waits for the end of every stream.
+    pub(super) async fn finish(&mut self) {
+        while self.tasks.join_next().await.is_some() {}
+    }
+}
+
+/// The end of a stream, as far as it can be had soon.
+pub(super) async fn last_words(mut download: Download) -> String {
+    let mut tail = VecDeque::<u8>::new();
+    let read = async {
+        while let Ok(Some(bytes)) = download.next().await {
+            tail.extend(&bytes[..]);
+            tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
+        }
+    };
+    let _ = timeout(LAST_WORDS_TIMEOUT, read).await;
+    String::from_utf8_lossy(tail.make_contiguous()).trim().into()
+}
