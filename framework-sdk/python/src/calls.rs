@@ -13,7 +13,7 @@ use tender_sdk::{Command, Error, Output, Scheduler};
 use crate::background::Background;
 use crate::scheduler::connect;
 use crate::specs::{DemandSpec, FrameworkSpec, TaskSpec, duration, parse};
-use crate::values::{bytes_from_python, from_python, to_python};
+use crate::values::{arguments_to_python, bytes_from_python, from_python, to_python};
 use crate::{TenderError, raise};
 
 /// The most reports that Python is given at once.
@@ -196,7 +196,7 @@ impl Worker {
         self.background.check_process()?;
         let Some(job) = py.detach(|| self.worker.next()) else { return Ok(None) };
         *lock(&self.code) = job.code;
-        Ok(Some((job.call, job.function, to_python(py, job.arguments)?, job.forgotten)))
+        Ok(Some((job.call, job.function, arguments_to_python(py, job.arguments)?, job.forgotten)))
     }
 
     fn finish(&self, call: CallId, has_raised: bool, value: Vec<PyBackedBytes>) -> PyResult<()> {

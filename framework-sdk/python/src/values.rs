@@ -6,7 +6,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
-use tender_calls::Value;
+use tender_calls::{Arguments, Value};
 use tender_sdk::Bytes;
 use tender_sdk::program::lock;
 
@@ -26,17 +26,25 @@ pub(crate) fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAn
     let pieces = value.into_pieces();
     match &pieces[..] {
         [only] => Ok(PyBytes::new(py, only).into_any()),
-        _ => Pieces(Mutex::new(pieces.into_iter())).into_bound_py_any(py),
+        _ => Pieces(Mutex::new(Box::new(pieces.into_iter()))).into_bound_py_any(py),
+    }
+}
+
+pub(crate) fn arguments_to_python(py: Python<'_>, arguments: Arguments) -> PyResult<Bound<'_, PyAny>> {
+    match arguments {
+        Arguments::Whole(value) => to_python(py, value),
+        Arguments::Arriving(pieces) => Pieces(Mutex::new(Box::new(pieces.into_iter()))).into_bound_py_any(py),
     }
 }
 
 /// A large value, whose pieces are freed as they are read.
 #[pyclass(frozen, module = "tender._native")]
-pub(crate) struct Pieces(Mutex<std::vec::IntoIter<Bytes>>);
+pub(crate) struct Pieces(Mutex<Box<dyn Iterator<Item = Bytes> + Send>>);
 
 #[pymethods]
 impl Pieces {
-    /// The next piece, which is empty at the end.
+    /// Waits for the next piece, which is empty at the end. It keeps the interpreter, as a busy thread that got that
+    /// would hold each piece up for milliseconds.
     fn take<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
         let piece = lock(&self.0).next().unwrap_or_default();
         PyBytes::new(py, &piece)

@@ -19,7 +19,7 @@ from tender._specs import AnyPath, Demand, Framework, Task, Workers, require_lis
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Each worker gets the caller's own copies, so that both ends are of one build, and an image needs only Python.
+# What a worker imports beside the standard library.
 _RUNTIME = [Path(__file__).parent, Path(cloudpickle.__file__).parent]
 
 
@@ -88,9 +88,9 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("an image has its own files, so it cannot be used with here=True")
         require_lists(files=files)
 
-        interpreter = os.fspath(python or (sys.executable if image is None else "python3"))
+        command, runtime = _worker_command(python, image)
         task = Task(
-            [interpreter, "tender/_start.py", f"{sys.version_info.major}.{sys.version_info.minor}"],
+            command,
             env={
                 **dict(_native.local_environment() if here else ()),
                 # Numerical libraries would otherwise start a thread for each core of the machine.
@@ -105,7 +105,7 @@ class Executor(concurrent.futures.Executor):
         setup = _pickling.dump((os.getcwd() if here else None, initializer, initargs))
         caller = _native.Caller(
             Framework(access_file(cluster), name or _script_name(), pool, priority, dict(labels or {})),
-            Workers(demand, task, [*_RUNTIME, *files], setup, max_workers, idle_timeout),
+            Workers(demand, task, [*runtime, *files], setup, max_workers, idle_timeout),
         )
         self.id = caller.id
         self._calls = Calls(caller, cluster)
@@ -164,6 +164,17 @@ class Executor(concurrent.futures.Executor):
             self.abort()
         else:
             self.shutdown()
+
+
+def _worker_command(python: AnyPath | None, image: str | None) -> tuple[list[str], list[Path]]:
+    """The command that starts a worker, and the packages to ship for it, so that any bare Python will do."""
+    interpreter = os.fspath(python or (sys.executable if image is None else "python3"))
+    versions = [f"{sys.version_info.major}.{sys.version_info.minor}", _native.VERSION]
+    # A machine that has this virtual environment has the packages in it.
+    is_own_venv = image is None and interpreter == sys.executable and sys.prefix != sys.base_prefix
+    if is_own_venv and all(package.is_relative_to(sys.prefix) for package in _RUNTIME):
+        return [interpreter, str(_RUNTIME[0] / "_start.py"), *versions], []
+    return [interpreter, "tender/_start.py", *versions], _RUNTIME
 
 
 def _unchunked(chunks: Iterator[list[T]]) -> Iterator[T]:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tender import _lifetime, _modules, _native, _pickling
+from tender._functions import Memo
 from tender._native import TenderError
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Calls:
 
     def __init__(self, caller: _native.Caller, cluster: object) -> None:
         self._caller = caller
+        self.function = Memo(lambda fn: caller.function(b"".join(_pickling.dump(fn))))
         self._futures: dict[int, Future[Any]] = {}
         self._ids = itertools.count()
         # The collector may close an executor in a thread that is submitting to it.
@@ -56,9 +58,6 @@ class Calls:
         self._thread = threading.Thread(target=self._listen, name=f"tender-{caller.id}", daemon=True)
         _lifetime.add(self.end, cluster)
         self._thread.start()
-
-    def function(self, fn: object) -> _native.Function:
-        return self._caller.function(b"".join(_pickling.dump(fn)))
 
     def is_open(self) -> bool:
         return not self._is_closed and self._failure is None

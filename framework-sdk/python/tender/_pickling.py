@@ -1,13 +1,17 @@
 """How values and exceptions travel between an executor and its workers."""
 
 import io
+import mmap
 import pickle
 import traceback
+import types
 from typing import Any
 
 import cloudpickle
 
 from tender._native import Pieces
+
+_HUGE_BYTES = 8 << 20
 
 
 class RemoteTraceback(Exception):
@@ -26,6 +30,20 @@ class _Parts(list[bytes]):
         self.append(bytes(data.raw() if isinstance(data, pickle.PickleBuffer) else data))
 
 
+def _reduce_code(code: types.CodeType) -> tuple[Any, ...]:
+    make, args = cloudpickle.Pickler.dispatch_table[types.CodeType](code)
+    return _make_code, (make, args, code.co_filename)
+
+
+def _make_code(make: Any, args: tuple[Any, ...], filename: str) -> Any:
+    return make(*args).replace(co_filename=filename)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    # cloudpickle leaves out the name of a function's file, without which a traceback says little.
+    dispatch_table = cloudpickle.Pickler.dispatch_table.new_child({types.CodeType: _reduce_code})
+
+
 class _Reader(io.RawIOBase):
     def __init__(self, pieces: Pieces) -> None:
         self._pieces = pieces
@@ -41,14 +59,31 @@ class _Reader(io.RawIOBase):
         return count
 
 
+class _BufferedReader(io.BufferedReader):
+    def readinto(self, buffer: Any) -> int:
+        """The unpickler reads a large value straight into the new object, whose memory has not been touched yet."""
+        if len(buffer) >= _HUGE_BYTES:
+            _prefer_huge_pages(buffer)
+        return super().readinto(buffer)
+
+
+def _prefer_huge_pages(buffer: memoryview) -> None:
+    """To fault small pages in takes longer than to fill them. NumPy asks the same for its arrays."""
+    import ctypes
+
+    start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+    offset = -start % mmap.PAGESIZE
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start + offset), ctypes.c_size_t(len(buffer) - offset), mmap.MADV_HUGEPAGE)
+
+
 def dump(value: object) -> list[bytes]:
     parts = _Parts()
-    cloudpickle.Pickler(parts, pickle.HIGHEST_PROTOCOL).dump(value)
+    _Pickler(parts, pickle.HIGHEST_PROTOCOL).dump(value)
     return parts
 
 
 def load(data: bytes | Pieces) -> Any:
-    return pickle.loads(data) if isinstance(data, bytes) else pickle.load(io.BufferedReader(_Reader(data)))
+    return pickle.loads(data) if isinstance(data, bytes) else pickle.load(_BufferedReader(_Reader(data)))
 
 
 def dump_error(error: BaseException) -> list[bytes]:

@@ -92,6 +92,7 @@ def test_an_exception_comes_with_the_remote_traceback(pool):
     error = pool.submit(throw, lambda: KeyError("lost")).exception()
     assert (type(error), error.args, type(error.__cause__)) == (KeyError, ("lost",), tender.RemoteTraceback)
     assert "raise make_error()" in "".join(traceback.format_exception(error))
+    assert "lambda: 1 / 0" in str(pool.submit(lambda: 1 / 0).exception().__cause__)
     assert pool.submit(sys.exit, 3).exception().code == 3
 
 

@@ -13,4 +13,4 @@ pub use caller::{Caller, Report, Settings};
 pub use dispatch::{Limits, Outcome};
 pub use functions::Function;
 pub use wire::{CallId, FunctionId, Value};
-pub use worker::{Job, Worker};
+pub use worker::{Arguments, Job, Worker};

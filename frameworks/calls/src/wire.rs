@@ -15,7 +15,8 @@ pub type FunctionId = u64;
 
 /// The exit status of a worker that has lost its caller, which is no fault of its calls'.
 pub(crate) const CUT_OFF: i32 = 75;
-const PIECE_BYTES: usize = 1 << 20;
+/// A piece is copied twice on its way into Python, and at this size stays in the processor's cache meanwhile.
+const PIECE_BYTES: usize = 128 << 10;
 
 /// Bytes of any length, in pieces, so that neither end needs a second copy of the whole.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,10 +93,19 @@ pub(crate) async fn send(stream: &mut Stream, message: &impl Serialize, value: V
 
 /// Reads a message and its value. It is not cancel-safe.
 pub(crate) async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<(T, Value)> {
-    let (message, count): (T, usize) = encoding::decode(&stream.receive().await?)?;
-    let mut pieces = Vec::new();
-    for _ in 0..count {
-        pieces.push(stream.receive().await?);
+    let (message, pieces) = receive_head(stream).await?;
+    Ok((message, receive_value(stream, pieces).await?))
+}
+
+/// Reads a message, and how many pieces of its value follow.
+pub(crate) async fn receive_head<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<(T, usize)> {
+    encoding::decode(&stream.receive().await?)
+}
+
+pub(crate) async fn receive_value(stream: &mut Stream, pieces: usize) -> io::Result<Value> {
+    let mut value = Value::default();
+    for _ in 0..pieces {
+        value.0.push(stream.receive().await?);
     }
-    Ok((message, Value(pieces)))
+    Ok(value)
 }

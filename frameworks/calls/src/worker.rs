@@ -6,10 +6,10 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tender_sdk::encoding;
 use tender_sdk::executor::{Event, Events, Executor};
 use tender_sdk::peer::{Key, Listener, Peer, Stream};
 use tender_sdk::program::lock;
+use tender_sdk::{Bytes, encoding};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
@@ -26,9 +26,15 @@ pub struct Job {
     pub call: CallId,
     pub function: FunctionId,
     pub code: Value,
-    pub arguments: Value,
+    pub arguments: Arguments,
     /// The functions that need no longer be kept.
     pub forgotten: Vec<FunctionId>,
+}
+
+/// A call's arguments. Large ones can be unpacked while they arrive, which saves both time and memory.
+pub enum Arguments {
+    Whole(Value),
+    Arriving(mpsc::Receiver<Bytes>),
 }
 
 /// The handle of the thread that runs the calls. Its methods block.
@@ -156,28 +162,53 @@ impl Shared {
     async fn read(&self, mut stream: Stream, answers: mpsc::Sender<Value>) -> Result<Infallible> {
         let mut functions = HashMap::new();
         loop {
-            let (message, value) = wire::receive(&mut stream).await?;
+            let (message, pieces) = wire::receive_head(&mut stream).await?;
             match message {
                 ToWorker::Setup => anyhow::bail!("it was set up twice"),
-                ToWorker::Learn(function) => drop(functions.insert(function, value)),
+                ToWorker::Learn(function) => {
+                    functions.insert(function, wire::receive_value(&mut stream, pieces).await?);
+                }
                 ToWorker::Forget(function) => {
                     functions.remove(&function);
                     lock(&self.inbox).forgotten.push(function);
                 }
                 ToWorker::Call(call, function) => {
                     let code = functions.get(&function).context("a call names an unknown function")?.clone();
-                    let job = Job { call, function, code, arguments: value, forgotten: Vec::new() };
-                    lock(&self.inbox).jobs.push_back(job);
-                    self.has_news.notify_one();
-                    self.has_jobs.notify_one();
+                    let job = |arguments| Job { call, function, code, arguments, forgotten: Vec::new() };
+                    self.take_call(job, &mut stream, pieces).await?;
                 }
-                ToWorker::Answer => drop(answers.send(value)),
+                ToWorker::Answer => drop(answers.send(wire::receive_value(&mut stream, pieces).await?)),
                 ToWorker::Stop => {
                     lock(&self.inbox).is_stopped = true;
                     self.has_news.notify_one();
                 }
             }
         }
+    }
+
+    async fn take_call(
+        &self,
+        job: impl FnOnce(Arguments) -> Job,
+        stream: &mut Stream,
+        pieces: usize,
+    ) -> Result<()> {
+        if pieces <= 1 {
+            self.add(job(Arguments::Whole(wire::receive_value(stream, pieces).await?)));
+            return Ok(());
+        }
+        let (sender, arriving) = mpsc::channel();
+        self.add(job(Arguments::Arriving(arriving)));
+        for _ in 0..pieces {
+            // A call that has failed or been handed back meanwhile does not need the rest.
+            let _ = sender.send(stream.receive().await?);
+        }
+        Ok(())
+    }
+
+    fn add(&self, job: Job) {
+        lock(&self.inbox).jobs.push_back(job);
+        self.has_news.notify_one();
+        self.has_jobs.notify_one();
     }
 
     async fn hand_back_stuck_jobs(&self) -> Infallible {

@@ -32,18 +32,14 @@ impl Lane {
         Lane { calls: VecDeque::new(), bytes: 0, window: 1, known: Known::default(), touched: now }
     }
 
-    pub(super) fn load(&self) -> usize {
-        self.calls.len()
+    pub(super) fn is_idle(&self) -> bool {
+        self.calls.is_empty()
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        let has_suspect = self.calls.front().is_some_and(|call| call.is_suspect);
-        self.load() < self.window && self.bytes < AHEAD_BYTES && !has_suspect
-    }
-
-    /// Whether a lane that has room can take this call.
     pub(super) fn accepts(&self, call: &Call) -> bool {
-        self.calls.is_empty() || (!call.is_suspect && call.arguments.bytes() < AHEAD_BYTES)
+        let Some(first) = self.calls.front() else { return true };
+        let has_room = self.calls.len() < self.window && self.bytes + call.arguments.bytes() <= AHEAD_BYTES;
+        has_room && !first.is_suspect && !call.is_suspect
     }
 
     pub(super) fn touch(&mut self, now: Instant) {
@@ -51,7 +47,7 @@ impl Lane {
     }
 
     pub(super) fn idle_since(&self) -> Option<Instant> {
-        self.calls.is_empty().then_some(self.touched)
+        self.is_idle().then_some(self.touched)
     }
 
     /// Takes a call, and gives the messages that have the worker run it.

@@ -74,8 +74,9 @@ pub(crate) struct Dispatcher {
     unfinished: usize,
     /// The workers that are ready, and have not been released.
     lanes: BTreeMap<TaskId, Lane>,
-    /// The workers that can take another call, by how many they have.
-    with_room: BTreeSet<(usize, TaskId)>,
+    /// The workers that have no call. The others are sent more only when they report a result, so that calls which are
+    /// submitted one by one still travel in batches.
+    idle: BTreeSet<TaskId>,
     retiring: BTreeSet<TaskId>,
     wanted: usize,
     effects: Vec<Effect>,
@@ -88,7 +89,7 @@ impl Dispatcher {
             queue: BTreeMap::new(),
             unfinished: 0,
             lanes: BTreeMap::new(),
-            with_room: BTreeSet::new(),
+            idle: BTreeSet::new(),
             retiring: BTreeSet::new(),
             wanted: 0,
             effects: Vec::new(),
@@ -127,7 +128,7 @@ impl Dispatcher {
 
     pub(crate) fn ready(&mut self, worker: TaskId, now: Instant) {
         self.lanes.insert(worker, Lane::new(now));
-        self.with_room.insert((0, worker));
+        self.idle.insert(worker);
         self.steer(Steering::Ready(worker));
     }
 
@@ -191,14 +192,10 @@ impl Dispatcher {
         self.release_where(|_| true);
     }
 
-    /// Hands out the calls that workers have room for, and gives all that is to be done.
+    /// Hands calls to the workers that have none, and gives all that is to be done.
     pub(crate) fn advance(&mut self, now: Instant) -> Vec<Effect> {
-        while let (Some(first), Some(&(_, worker))) = (self.queue.first_entry(), self.with_room.first())
-            && self.lanes[&worker].accepts(first.get())
-        {
-            let call = first.remove();
-            let messages = self.change(worker, now, |lane| lane.start(call)).into_iter().flatten();
-            self.effects.extend(messages.map(|(message, value)| Effect::Send(worker, message, value)));
+        while let Some(&worker) = self.idle.first().filter(|_| !self.queue.is_empty()) {
+            self.change(worker, now, |_| ());
         }
         // A worker that retires still counts, so that no more calls run at once than were allowed.
         let most = self.limits.max_workers.min(2 * self.lanes.len() + FIRST_WORKERS);
@@ -209,21 +206,28 @@ impl Dispatcher {
         std::mem::take(&mut self.effects)
     }
 
-    /// Changes a lane, and all that follows from its load.
+    /// Changes a lane, fills it from the queue, and does what follows from its load.
     fn change<T>(&mut self, worker: TaskId, now: Instant, change: impl FnOnce(&mut Lane) -> T) -> Option<T> {
-        let lane = self.lanes.get_mut(&worker)?;
-        let before = lane.load();
+        let (lane, is_retiring) = (self.lanes.get_mut(&worker)?, self.retiring.contains(&worker));
+        let was_idle = lane.is_idle();
         let outcome = change(lane);
-        let (load, is_retiring) = (lane.load(), self.retiring.contains(&worker));
-        self.with_room.remove(&(before, worker));
-        if lane.has_room() && !is_retiring {
-            self.with_room.insert((load, worker));
+        while let Some(first) =
+            self.queue.first_entry().filter(|first| !is_retiring && lane.accepts(first.get()))
+        {
+            let messages = lane.start(first.remove()).into_iter();
+            self.effects.extend(messages.map(|(message, value)| Effect::Send(worker, message, value)));
         }
-        if load == 0 && is_retiring {
+        let is_idle = lane.is_idle();
+        if is_idle && is_retiring {
             self.release(worker);
-        } else if (before == 0) != (load == 0) {
+        } else if is_idle != was_idle {
             lane.touch(now);
-            self.steer(Steering::Busy(worker, load > 0));
+            if is_idle {
+                self.idle.insert(worker);
+            } else {
+                self.idle.remove(&worker);
+            }
+            self.steer(Steering::Busy(worker, !is_idle));
         }
         Some(outcome)
     }
@@ -242,10 +246,9 @@ impl Dispatcher {
     }
 
     fn remove(&mut self, worker: TaskId) -> Option<Lane> {
-        let lane = self.lanes.remove(&worker)?;
-        self.with_room.remove(&(lane.load(), worker));
+        self.idle.remove(&worker);
         self.retiring.remove(&worker);
-        Some(lane)
+        self.lanes.remove(&worker)
     }
 
     fn finish(&mut self, id: CallId, outcome: Outcome) {
