@@ -36,26 +36,26 @@ class LocalCluster:
                 stderr=errors,
                 start_new_session=True,
             )
-            _lifetime.add(self._end)
+            _lifetime.add(self._stop)
             assert self._process.stdout is not None
             line = self._process.stdout.readline()
             if not line:
-                self.close()
+                self._stop()
                 errors.seek(0)
                 raise _program.failure(errors.read())
         self.access_file = Path(os.fsdecode(line.removesuffix(b"\n")))
 
     def close(self) -> None:
         """Kills whatever runs on the cluster, and removes it."""
-        with self._process:
-            try:
-                _lifetime.end_all_on(self)
-            finally:
-                self._process.terminate()
-        _lifetime.remove(self._end)
+        try:
+            _lifetime.end_all_on(self.access_file)
+        finally:
+            self._stop()
 
-    def _end(self, _cut_short: bool) -> None:
-        self.close()
+    def _stop(self, _cut_short: bool = True) -> None:
+        with self._process:
+            self._process.terminate()
+        _lifetime.remove(self._stop)
 
     def __enter__(self) -> "Self":
         return self
@@ -67,8 +67,9 @@ class LocalCluster:
 Cluster = LocalCluster | AnyPath | None
 
 
-def access_file(cluster: Cluster) -> AnyPath | None:
-    """The access file of a cluster, unless it is to be found as the command line finds it."""
+def access_file(cluster: Cluster) -> Path | None:
+    """The access file of a cluster, unless that is the one of `tender dev`."""
     if isinstance(cluster, LocalCluster):
         return cluster.access_file
-    return None if cluster is None else os.path.abspath(os.path.expanduser(cluster))
+    path = (os.environ.get("TENDER_ACCESS") or None) if cluster is None else cluster
+    return None if path is None else Path(path).expanduser().absolute()

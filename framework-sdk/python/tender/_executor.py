@@ -108,7 +108,7 @@ class Executor(concurrent.futures.Executor):
             Workers(demand, task, [*runtime, *files], setup, max_workers, idle_timeout),
         )
         self.id = caller.id
-        self._calls = Calls(caller, cluster)
+        self._calls = Calls(caller, access_file(cluster))
         weakref.finalize(self, self._calls.close).atexit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:

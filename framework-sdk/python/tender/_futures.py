@@ -9,6 +9,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tender import _lifetime, _modules, _native, _pickling
@@ -45,7 +46,7 @@ class Future(concurrent.futures.Future[T]):
 class Calls:
     """The calls of one executor that have not ended."""
 
-    def __init__(self, caller: _native.Caller, cluster: object) -> None:
+    def __init__(self, caller: _native.Caller, access_file: Path | None) -> None:
         self._caller = caller
         self.function = Memo(lambda fn: caller.function(b"".join(_pickling.dump(fn))))
         self._futures: dict[int, Future[Any]] = {}
@@ -56,7 +57,7 @@ class Calls:
         self._failure: str | None = None
         self._has_ended = threading.Event()
         self._thread = threading.Thread(target=self._listen, name=f"tender-{caller.id}", daemon=True)
-        _lifetime.add(self.end, cluster)
+        _lifetime.add(self.end, access_file)
         self._thread.start()
 
     def is_open(self) -> bool:

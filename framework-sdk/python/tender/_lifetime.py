@@ -5,26 +5,27 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 # Ends something, and waits for that. Its argument says whether to cut the work short.
 End = Callable[[bool], None]
 
-# What is open, in the order in which it was made, and the cluster that each runs on.
-_open: dict[End, object] = {}
+# What is open, in the order in which it was made, and the access file of the cluster that each runs on.
+_open: dict[End, Path | None] = {}
 
 
-def add(end: End, cluster: object = None) -> None:
-    _open[end] = cluster
+def add(end: End, access_file: Path | None = None) -> None:
+    _open[end] = access_file
 
 
 def remove(end: End) -> None:
     _open.pop(end, None)
 
 
-def end_all_on(cluster: object) -> None:
+def end_all_on(access_file: Path) -> None:
     """Cuts short whatever runs on a cluster that is about to go."""
-    for end, its_cluster in _open.copy().items():
-        if its_cluster is cluster:
+    for end, its_file in _open.copy().items():
+        if its_file == access_file:
             end(True)
 
 

@@ -73,7 +73,9 @@ def _prefer_huge_pages(buffer: memoryview) -> None:
 
     start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
     offset = -start % mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(start + offset), ctypes.c_size_t(len(buffer) - offset), mmap.MADV_HUGEPAGE)
+    ctypes.CDLL(None).madvise(
+        ctypes.c_void_p(start + offset), ctypes.c_size_t(len(buffer) - offset), mmap.MADV_HUGEPAGE
+    )
 
 
 def dump(value: object) -> list[bytes]:

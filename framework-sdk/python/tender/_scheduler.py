@@ -43,7 +43,7 @@ class Scheduler:
         self._answer = Answer(self._native)
         self._has_ended = False
         self.id = self._native.id
-        _lifetime.add(self._abandon, cluster)
+        _lifetime.add(self._abandon, access_file(cluster))
 
     def declare(self, demand: Demand) -> int:
         """Asks for offers that are cut to this demand, and returns its id.

@@ -9,7 +9,7 @@ cluster has CPUs for.
 
 import concurrent.futures
 import contextlib
-import functools
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +22,8 @@ from tender import Client, Executor
 __all__ = ["TenderBackend"]
 
 Future = concurrent.futures.Future[Any]
+
+_EXECUTOR_OPTIONS = inspect.signature(Executor).parameters
 
 # The executor that was last given back, after its settings. joblib starts a backend anew for each loop, and a program
 # of many short loops would otherwise start its workers anew too.
@@ -39,6 +41,7 @@ class TenderBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
     def __init__(self, nesting_level: int | None = None, inner_max_num_threads: int | None = None, **options: Any):
         super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
         self._options = options
+        self._given: dict[str, Any] = {}
         self._settings: object = None
         self._executor: Executor | None = None
 
@@ -47,24 +50,25 @@ class TenderBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
         n_jobs = n_jobs or self.default_n_jobs
         # With one job, joblib would run the work in this process.
-        return n_jobs if n_jobs > 0 else max(self._room + 1 + n_jobs, 2)
+        return n_jobs if n_jobs > 0 else max(self._room() + 1 + n_jobs, 2)
 
-    @functools.cached_property
     def _room(self) -> int:
         """For how many workers the cluster has CPUs."""
-        cpus = self._options.get("cpus") or 1
-        agents = Client(self._options.get("cluster")).agents()
-        return sum(int(agent["total"].get("cpus", 0) / cpus) for agent in agents)
+        options = {**self._options, **self._given}
+        agents = Client(options.get("cluster")).agents()
+        return sum(int(agent["total"].get("cpus", 0) / (options.get("cpus") or 1)) for agent in agents)
 
-    def configure(self, n_jobs: int | None = 1, parallel: Any = None, **_: object) -> int:
+    def configure(self, n_jobs: int | None = 1, parallel: Any = None, **given: object) -> int:
         self.parallel = parallel
+        # joblib mixes the settings of its own backends with those that `Parallel` was given.
+        self._given = {name: value for name, value in given.items() if name in _EXECUTOR_OPTIONS}
         workers = self.effective_n_jobs(n_jobs)
         if workers > 1:
             self._start(workers)
         return workers
 
     def _start(self, workers: int) -> None:
-        options = {"max_workers": workers, **self._options}
+        options = {"max_workers": workers, **self._options, **self._given}
         if self.inner_max_num_threads is not None:
             limits = dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(self.inner_max_num_threads))
             options["env"] = {**limits, **(options.get("env") or {})}
@@ -88,7 +92,7 @@ class TenderBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         if self._executor is not None:
             self._executor.abort(wait=False)
         if ensure_ready:
-            self.configure(self.parallel.n_jobs, self.parallel)
+            self.configure(self.parallel.n_jobs, self.parallel, **self._given)
 
     def terminate(self) -> None:
         if self._executor is not None:

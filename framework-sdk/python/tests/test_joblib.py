@@ -25,6 +25,11 @@ def test_loops_share_their_workers_and_outlast_an_error(cluster):
         assert list(Parallel(return_as="generator")(delayed(abs)(-n) for n in range(500))) == list(range(500))
 
 
+def test_parallel_itself_takes_an_executors_options(cluster):
+    parallel = Parallel(2, backend="tender", cluster=cluster, initializer=os.umask, initargs=[0o70])
+    assert parallel([delayed(os.umask)(0o70)]) == [0o70]
+
+
 def test_by_default_it_takes_as_many_workers_as_fit(cluster):
     with joblib.parallel_config(backend="tender", cluster=cluster, cpus=0.5, inner_max_num_threads=3):
         assert joblib.effective_n_jobs(None) == 8
