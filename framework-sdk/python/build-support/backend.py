@@ -6,6 +6,7 @@ builds either a module or programs, so these are built first and handed to it as
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,8 @@ __all__ = [
 PROGRAMS = ("tender", "tender-master", "tender-agent")
 # Where maturin looks for a wheel's data.
 DATA = Path("tender._native.data")
+
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 Settings = Mapping[str, Any] | None
 

@@ -36,6 +36,14 @@ struct WorkerSpec {
 #[pyclass(frozen, module = "tender._native")]
 pub(crate) struct Function(tender_calls::Function);
 
+#[pymethods]
+impl Function {
+    #[getter]
+    fn id(&self) -> FunctionId {
+        self.0.id()
+    }
+}
+
 #[pyclass(frozen, module = "tender._native")]
 pub(crate) struct Caller {
     caller: tender_calls::Caller,

@@ -8,9 +8,9 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tender_framework_base::{environment, images};
-use tender_sdk::{Access, Command, Demand, Framework, Image, Resources, SecretName, Task};
+use tender_sdk::{Access, AccessError, Command, Demand, Framework, Image, Resources, SecretName, Task};
 
-use crate::raise;
+use crate::{TenderError, raise};
 
 /// Parses text that a user has given.
 pub(crate) fn parse<T: FromStr<Err: std::fmt::Display>>(text: &str) -> PyResult<T> {
@@ -18,7 +18,10 @@ pub(crate) fn parse<T: FromStr<Err: std::fmt::Display>>(text: &str) -> PyResult<
 }
 
 pub(crate) fn duration(seconds: f64) -> PyResult<Duration> {
-    Duration::try_from_secs_f64(seconds).map_err(invalid)
+    // Infinity stands for a time that never comes, and a century is one that no clock overflows at.
+    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
+    let seconds = if seconds > CENTURY { CENTURY } else { seconds };
+    Duration::try_from_secs_f64(seconds).map_err(|_| invalid(format!("{seconds} is not a number of seconds")))
 }
 
 fn invalid(why: impl std::fmt::Display) -> PyErr {
@@ -65,7 +68,11 @@ impl FrameworkSpec {
         }
         framework =
             self.labels.into_iter().fold(framework, |framework, (name, value)| framework.label(name, value));
-        Ok((self.access.map_or_else(Access::discover, Access::load).map_err(raise)?, framework))
+        let access = self.access.map_or_else(Access::discover, Access::load);
+        let in_python = |error: AccessError| {
+            TenderError::new_err(error.to_string().replace("--access FILE", "`cluster`"))
+        };
+        Ok((access.map_err(in_python)?, framework))
     }
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tender import _lifetime, _program
+from tender._native import TenderError
 from tender._specs import AnyPath
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ Cluster = LocalCluster | AnyPath | None
 def access_file(cluster: Cluster) -> Path | None:
     """The access file of a cluster, unless that is the one of `tender dev`."""
     if isinstance(cluster, LocalCluster):
+        if cluster._process.poll() is not None:
+            raise TenderError("the LocalCluster has ended")
         return cluster.access_file
     path = (os.environ.get("TENDER_ACCESS") or None) if cluster is None else cluster
     return None if path is None else Path(path).expanduser().absolute()

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import cloudpickle
 
-from tender import _native, _pickling
+from tender import _lifetime, _modules, _native, _pickling
 from tender._cluster import Cluster, access_file
+from tender._functions import Functions, Prepared
 from tender._futures import Calls
 from tender._specs import AnyPath, Demand, Framework, Task, Workers, require_lists
 
@@ -26,7 +27,7 @@ _RUNTIME = [Path(__file__).parent, Path(cloudpickle.__file__).parent]
 class _Mapped(NamedTuple):
     """What `map` submits in place of its function, so that it is pickled only once."""
 
-    function: _native.Function
+    function: Prepared
     takes_chunks: bool
 
 
@@ -92,9 +93,9 @@ class Executor(concurrent.futures.Executor):
         task = Task(
             command,
             env={
-                **dict(_native.local_environment() if here else ()),
                 # Numerical libraries would otherwise start a thread for each core of the machine.
                 "OMP_NUM_THREADS": str(max(int(cpus), 1)),
+                **dict(_native.local_environment() if here else ()),
                 **(env or {}),
             },
             secrets=secrets,
@@ -102,26 +103,29 @@ class Executor(concurrent.futures.Executor):
             entrypoint=False,
         )
         demand = Demand(0, cpus=cpus, mem=mem, gpus=gpus, resources=resources, constraints=constraints)
-        setup = _pickling.dump((os.getcwd() if here else None, initializer, initargs))
+        setup = _pickling.dump((os.getcwd() if here else None, _modules.own_path(), initializer, initargs))
         caller = _native.Caller(
             Framework(access_file(cluster), name or _script_name(), pool, priority, dict(labels or {})),
             Workers(demand, task, [*runtime, *files], setup, max_workers, idle_timeout),
         )
         self.id = caller.id
         self._calls = Calls(caller, access_file(cluster))
+        self._functions = Functions(self._calls.intern)
         weakref.finalize(self, self._calls.close).atexit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
         """Has a worker call `fn(*args, **kwargs)`, with the values as they are now."""
-        self._calls.check_open()
+        self._calls.open_caller()
         try:
-            function, takes_chunks = fn if isinstance(fn, _Mapped) else (self._calls.function(fn), False)
-            arguments = _pickling.dump((args[0], None) if takes_chunks else (args, kwargs))
+            function, takes_chunks = fn if isinstance(fn, _Mapped) else (self._functions.prepare(fn), False)
+            arguments = _pickling.dump(
+                (function.copy, args[0], None) if takes_chunks else (function.copy, args, kwargs)
+            )
         except Exception as error:  # noqa: BLE001
             failed = concurrent.futures.Future[T]()
             failed.set_exception(error)
             return failed
-        return self._calls.submit(function, arguments)
+        return self._calls.submit(function.code, arguments)
 
     def map(
         self,
@@ -134,7 +138,7 @@ class Executor(concurrent.futures.Executor):
         """Like the built-in `map`. `chunksize` items make one call, which pays if each takes under a millisecond."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
-        mapped: Any = _Mapped(self._calls.function(fn), takes_chunks=chunksize > 1)
+        mapped: Any = _Mapped(self._functions.prepare(fn), takes_chunks=chunksize > 1)
         if chunksize == 1:
             return super().map(mapped, *iterables, timeout=timeout, **options)
         items = zip(*iterables)
@@ -147,20 +151,18 @@ class Executor(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls, and ends the framework once the others are done."""
-        self._calls.close()
-        if cancel_futures:
-            self._calls.cancel_all()
+        self._calls.close(cancel=cancel_futures)
         if wait:
             self._calls.wait()
 
     def abort(self, wait: bool = True) -> None:
         """Kills the workers, as Ctrl-C does. Running calls raise `BrokenExecutor`, and the others are cancelled."""
-        self._calls.abort()
+        self._calls.close(abort=True)
         if wait:
             self._calls.wait()
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if isinstance(error, KeyboardInterrupt):
+        if _lifetime.is_interruption(error):
             self.abort()
         else:
             self.shutdown()

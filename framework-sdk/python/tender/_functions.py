@@ -1,40 +1,71 @@
-"""Telling that a function has not changed since it was last pickled.
+"""Preparing functions for workers.
 
 A call must see its function's closure and globals as they were at its submission. To pickle them each time takes three
 times as long as all else that a call needs, so that is skipped where they are the very same constants as before.
 """
 
 import functools
+import itertools
 import operator
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-T = TypeVar("T")
+from tender import _native, _pickling
 
 _CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # To look through more than this is no quicker than to pickle it.
 _MAX_PARTS = 200
 
 
-class Memo(Generic[T]):
-    """Remembers what `prepare` has made of the last function, while that is certain to be the same."""
+class Prepared(NamedTuple):
+    """A function as a call names it."""
 
-    def __init__(self, prepare: Callable[[object], T]) -> None:
-        self._prepare = prepare
-        self._last: tuple[list[object], T] | None = None
+    code: _native.Function
+    # Calls with the same number may share one loaded copy on a worker. With none, each call loads its own.
+    copy: int | None
 
-    def __call__(self, function: object) -> T:
+
+class Functions:
+    """An executor's functions. `intern` hands a pickle to the native side, which keeps equal ones once."""
+
+    def __init__(self, intern: Callable[[bytes], _native.Function]) -> None:
+        self._intern = intern
+        # The parts of the last function that had only constants, and its code.
+        self._last: tuple[list[object], _native.Function] | None = None
+        # The id of each function's latest code, and the number of that copy.
+        self._copies: weakref.WeakKeyDictionary[object, tuple[int, int]] = weakref.WeakKeyDictionary()
+        self._numbers = itertools.count()
+
+    def prepare(self, function: object) -> Prepared:
+        code = self._code(function)
+        # As in a process pool, a function keeps its globals, and any other callable's state is each call's own.
+        if not isinstance(function, types.FunctionType):
+            return Prepared(code, None)
+        copy = self._copies.get(function)
+        if copy is None or copy[0] != code.id:
+            copy = self._copies[function] = code.id, next(self._numbers)
+        return Prepared(code, copy[1])
+
+    def _code(self, function: object) -> _native.Function:
         parts: list[object] = []
-        if cloudpickle.list_registry_pickle_by_value() or not _list_parts(function, parts):
-            return self._prepare(function)
+        is_fixed = not cloudpickle.list_registry_pickle_by_value() and _list_parts(function, parts)
         last = self._last
-        if last is None or len(last[0]) != len(parts) or not all(map(operator.is_, last[0], parts)):
-            last = self._last = parts, self._prepare(function)
-        return last[1]
+        if is_fixed and last and len(last[0]) == len(parts) and all(map(operator.is_, last[0], parts)):
+            return last[1]
+        code = self._intern(b"".join(_pickling.dump(function)))
+        if is_fixed:
+            self._last = parts, code
+        return code
+
+
+def is_constant(value: object) -> bool:
+    """Whether nothing in a value can change in place."""
+    return _list_parts(value, [])
 
 
 def _list_parts(value: Any, parts: list[object]) -> bool:
@@ -53,13 +84,13 @@ def _list_parts(value: Any, parts: list[object]) -> bool:
     else:
         return False
     try:
-        is_constant = all(_list_parts(each, parts) for each in contents)
+        is_fixed = all(_list_parts(each, parts) for each in contents)
     except (ValueError, RecursionError):
         # A cell of the closure is still empty, or the caller's stack is nearly full.
         return False
     # The mark keeps `(1, 2), ()` apart from `(1,), (2,)`.
     parts.append(kind)
-    return is_constant
+    return is_fixed
 
 
 def _contents(function: types.FunctionType) -> Iterable[object]:

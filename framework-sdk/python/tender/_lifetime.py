@@ -29,9 +29,17 @@ def end_all_on(access_file: Path) -> None:
             end(True)
 
 
+def is_interruption(error: BaseException | None) -> bool:
+    """Whether an exception stands for Ctrl-C. asyncio turns that into a cancellation, and scripts into an exit."""
+    cancellation = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
+    if isinstance(error, SystemExit):
+        error = error.__context__
+    return isinstance(error, (KeyboardInterrupt, cancellation))
+
+
 @atexit.register
 def _end_all() -> None:
-    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    is_interrupted = is_interruption(getattr(sys, "last_value", None))
 
     def end_one(end: End) -> None:
         nonlocal is_interrupted

@@ -5,6 +5,7 @@ A worker asks for each module when it first imports it, so only what is used tra
 
 import importlib.machinery
 import importlib.util
+import os
 import site
 import sys
 import sysconfig
@@ -22,11 +23,31 @@ class Module(NamedTuple):
     directories: list[str] | None
 
 
-def describe(name: str) -> Module | None:
-    """In the caller: the module of this name, if it is one of its own. Nothing is imported for it."""
-    spec = _find(name)
-    if spec is None:
-        return None
+class OwnModules:
+    """In the caller: the modules that its workers may ask for."""
+
+    def __init__(self) -> None:
+        self._imported: dict[str, tuple[ModuleSpec, Module | None]] = {}
+
+    def describe(self, name: str) -> Module | None:
+        """The module of this name, if it is one of the caller's own. Nothing is imported for it."""
+        spec = _find(name)
+        if spec is None:
+            return None
+        if name not in sys.modules:
+            return _read(spec)
+        # Workers that start later get the same text, though the file is edited. A reload makes a new spec.
+        if name not in self._imported or self._imported[name][0] is not spec:
+            self._imported[name] = spec, _read(spec)
+        return self._imported[name][1]
+
+
+def own_path() -> list[str]:
+    """The directories in which the caller looks for modules of its own."""
+    return [path for path in map(os.path.abspath, sys.path) if os.path.isdir(path) and not _is_installed(path)]
+
+
+def _read(spec: ModuleSpec) -> Module | None:
     directories = None if spec.submodule_search_locations is None else list(spec.submodule_search_locations)
     file = spec.origin if spec.has_location else None
     places = [file] if file else directories

@@ -32,7 +32,9 @@ class Pieces:
     def take(self) -> bytes: ...
 
 @final
-class Function: ...
+class Function:
+    @property
+    def id(self) -> int: ...
 
 @final
 class Caller:

@@ -1,10 +1,12 @@
 """How values and exceptions travel between an executor and its workers."""
 
+import contextlib
 import io
 import mmap
 import pickle
 import traceback
 import types
+import weakref
 from typing import Any
 
 import cloudpickle
@@ -12,6 +14,11 @@ import cloudpickle
 from tender._native import Pieces
 
 _HUGE_BYTES = 8 << 20
+
+# The globals of the caller's script that belong to this process. cloudpickle gives each pickle its own copy of the rest.
+script_globals: dict[str, Any] = {}
+# Whether each class that has travelled by value was defined in this process.
+_is_own: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
 class RemoteTraceback(Exception):
@@ -43,6 +50,26 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     # cloudpickle leaves out the name of a function's file, without which a traceback says little.
     dispatch_table = cloudpickle.Pickler.dispatch_table.new_child({types.CodeType: _reduce_code})
 
+    def reducer_override(self, obj: Any) -> Any:
+        """Has `_set_state` see each class and function that is pickled by value, when it is loaded."""
+        match super().reducer_override(obj):
+            case (make, args, state, None, None, set_state):
+                if isinstance(obj, type):
+                    _is_own.setdefault(obj, True)
+                return make, args, (set_state, state), None, None, _set_state
+            case reduced:
+                return reduced
+
+
+def _set_state(obj: Any, how: tuple[Any, Any]) -> None:
+    set_state, state = how
+    # A class that comes home is the original again, and must not get the copies of its methods and their globals.
+    if isinstance(obj, type) and _is_own.setdefault(obj, False):
+        return
+    set_state(obj, state)
+    if isinstance(obj, types.FunctionType) and obj.__globals__.get("__name__") == "__main__":
+        obj.__globals__.update(script_globals)
+
 
 class _Reader(io.RawIOBase):
     def __init__(self, pieces: Pieces) -> None:
@@ -63,7 +90,9 @@ class _BufferedReader(io.BufferedReader):
     def readinto(self, buffer: Any) -> int:
         """The unpickler reads a large value straight into the new object, whose memory has not been touched yet."""
         if len(buffer) >= _HUGE_BYTES:
-            _prefer_huge_pages(buffer)
+            # Not every Python has ctypes.
+            with contextlib.suppress(ImportError):
+                _prefer_huge_pages(buffer)
         return super().readinto(buffer)
 
 

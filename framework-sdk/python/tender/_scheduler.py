@@ -114,8 +114,13 @@ class Scheduler:
 
     def __iter__(self) -> Iterator[Event]:
         """The events, until the framework is ended from here. If another ends it, that is a `TenderError`."""
-        while not self._has_ended and (event := self.next_event()) is not None:
-            yield event
+        try:
+            while not self._has_ended and (event := self.next_event()) is not None:
+                yield event
+        except _native.TenderError:
+            # Another thread has ended it meanwhile.
+            if not self._has_ended:
+                raise
 
     def finish(self) -> None:
         """Ends the framework as finished, and kills its remaining tasks."""
@@ -143,9 +148,9 @@ class Scheduler:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            self.finish()
-        elif isinstance(error, KeyboardInterrupt):
+        if _lifetime.is_interruption(error):
             self.cancel()
+        elif error is None or (isinstance(error, SystemExit) and not error.code):
+            self.finish()
         else:
             self.fail()

@@ -78,6 +78,9 @@ class Task:
     def __post_init__(self) -> None:
         require_lists(command=self.command, fetch=self.fetch, secrets=self.secrets)
         object.__setattr__(self, "env", dict(self.env))
+        for text in (*self.command, *self.env, *self.env.values()):
+            if not isinstance(text, str):
+                raise TypeError(f"a command's words and its variables must be strings, unlike {text!r}")
 
 
 class Framework(NamedTuple):

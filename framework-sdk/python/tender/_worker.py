@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tender import _modules, _native, _pickling
+from tender import _functions, _modules, _native, _pickling
 
 Function = Callable[..., Any]
 
@@ -19,19 +19,20 @@ Function = Callable[..., Any]
 class _Worker:
     def __init__(self) -> None:
         self._native = _native.Worker()
-        self._functions: dict[int, Function] = {}
-        # The script's globals that the initializer uses, as it has left them.
-        self._initialized: dict[str, Any] = {}
+        # The loaded copy of each function, after its number.
+        self._functions: dict[int, tuple[int, Function]] = {}
 
     def set_up(self) -> None:
-        finder = _modules.Finder(self._ask_for_module, Path.cwd() / ".modules")
+        copies = Path.cwd() / ".modules"
+        finder = _modules.Finder(self._ask_for_module, copies)
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), finder)
-        directory, initializer, initargs = _pickling.load(self._native.code())
+        directory, own_path, initializer, initargs = _pickling.load(self._native.code())
+        # A process that a call starts cannot ask the caller.
+        sys.path += [str(copies), *own_path]
         if directory is not None:
             os.chdir(directory)
         if initializer is not None:
-            initializer(*initargs)
-            self._initialized = _script_globals(initializer)
+            _initialize(initializer, initargs)
         self._native.ready()
 
     def run_next(self) -> bool:
@@ -43,8 +44,8 @@ class _Worker:
         for old in forgotten:
             self._functions.pop(old, None)
         try:
-            function = self._function(function_id)
-            args, kwargs = _pickling.load(arguments)
+            copy, args, kwargs = _pickling.load(arguments)
+            function = self._function(function_id, copy)
             # A chunk of `map` has the arguments of several calls, and no keywords.
             result = [function(*each) for each in args] if kwargs is None else function(*args, **kwargs)
             del args, kwargs
@@ -58,14 +59,12 @@ class _Worker:
         self._native.finish(call, has_raised, value)
         return True
 
-    def _function(self, id: int) -> Function:
-        function = self._functions.get(id)
-        if function is None:
-            function = _pickling.load(self._native.code())
-            _script_globals(function).update(self._initialized)
-            # Any other callable has state, such as a method's object, which each call gets afresh.
-            if isinstance(function, types.FunctionType):
-                self._functions[id] = function
+    def _function(self, id: int, copy: int | None) -> Function:
+        if id in self._functions and self._functions[id][0] == copy:
+            return self._functions[id][1]
+        function: Function = _pickling.load(self._native.code())
+        if copy is not None:
+            self._functions[id] = copy, function
         return function
 
     def _ask_for_module(self, name: str) -> _modules.Module | None:
@@ -74,8 +73,19 @@ class _Worker:
         return module
 
 
+def _initialize(initializer: Function, initargs: tuple[Any, ...]) -> None:
+    """Calls the initializer, and keeps for later calls those of the script's globals that it may have changed."""
+    namespace = _script_globals(initializer)
+    before = namespace.copy()
+    initializer(*initargs)
+    for name, value in namespace.items():
+        is_rebound = name not in before or value is not before[name]
+        if is_rebound or not (isinstance(value, (type, types.FunctionType)) or _functions.is_constant(value)):
+            _pickling.script_globals[name] = value
+
+
 def _script_globals(function: Any) -> dict[str, Any]:
-    """The globals of a callable from the caller's script. cloudpickle gives each pickle its own copy of them."""
+    """The globals of a callable, if it is from the caller's script."""
     if isinstance(function, functools.partial):
         return _script_globals(function.func)
     plain = function if isinstance(function, (types.FunctionType, types.MethodType)) else type(function).__call__

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import functools
+import multiprocessing
 import os
 import pickle
 import sys
@@ -11,14 +12,17 @@ import traceback
 
 import numpy
 import pytest
-from support import Gate, run_script
+from support import Gate, run_script, task_id
 
 import tender
 
 
 @pytest.fixture(scope="module")
 def pool():
-    with tender.LocalCluster(resources="cpus:1;mem:2GiB") as cluster, tender.Executor(1, cluster=cluster) as pool:
+    with (
+        tender.LocalCluster(resources="cpus:1;mem:2GiB") as cluster,
+        tender.Executor(1, cluster=cluster, idle_timeout=float("inf")) as pool,
+    ):
         yield pool
 
 
@@ -52,6 +56,35 @@ def test_each_call_gets_its_own_copy_of_a_methods_object(pool):
     counter = Counter()
     assert [pool.submit(counter.add).result() for _ in range(3)] == [1, 1, 1]
     assert list(pool.map(functools.partial(lambda items, x: items.append(x) or items, []), "ab")) == [["a"], ["b"]]
+
+
+def test_equal_closures_do_not_share_their_state(pool):
+    def make(items):
+        return lambda: items.pop()
+
+    assert [pool.submit(make([1, 2])).result() for _ in range(3)] == [2, 2, 2]
+
+
+def test_a_class_of_the_script_is_unharmed_when_it_comes_home(cluster, tmp_path):
+    source = """
+        import dataclasses, tender
+        scale = 1
+
+        @dataclasses.dataclass
+        class Point:
+            x: int
+            def scaled(self):
+                return self.x * scale
+
+        def remotely():
+            return Point(2).scaled()
+
+        with tender.Executor(1) as pool:
+            assert pool.submit(lambda: Point(2)).result() == Point(2)
+            for scale in (1, 10, 1):
+                print(Point(2).scaled(), pool.submit(remotely).result())
+    """
+    assert run_script(tmp_path, source) == "2 2\n20 20\n2 2\n"
 
 
 def test_a_function_is_loaded_once_and_again_when_it_has_been_forgotten(pool):
@@ -165,21 +198,51 @@ def test_the_scripts_own_modules_travel(cluster, tmp_path):
 def test_what_an_initializer_sets_in_the_script_is_seen_by_calls(cluster, tmp_path):
     source = """
         import tender
-        model, scale = None, 1
+        model, table, scale = None, {}, 1
 
         def load(value):
             global model
-            model = value
+            model, table["bias"] = value * scale, 100
 
         def predict(x):
-            return model * x * scale
+            return model * x * scale + table["bias"]
 
         with tender.Executor(2, initializer=load, initargs=[3]) as pool:
             print(list(pool.map(predict, [1, 2])))
             scale = 10
-            print(pool.submit(predict, 1).result())
+            print(pool.submit(lambda function: function(1), predict).result())
     """
-    assert run_script(tmp_path, source) == "[3, 6]\n30\n"
+    assert run_script(tmp_path, source) == "[103, 106]\n130\n"
+
+
+def test_later_workers_get_a_module_as_the_caller_has_it(cluster, tmp_path):
+    (tmp_path / "edited.py").write_text("def value(): return 1\n")
+    source = """
+        import importlib, os, pathlib, edited, tender
+
+        with tender.Executor(1) as pool:
+            def on_a_new_worker():
+                tender.Client().kill(pool.submit(os.getenv, "TENDER_TASK_ID").result())
+                while pool.submit(os.getpid).result() == pid[0]:
+                    pass
+                pid[0] = pool.submit(os.getpid).result()
+                return pool.submit(edited.value).result()
+
+            pid = [pool.submit(lambda: edited.value() and os.getpid()).result()]
+            pathlib.Path(edited.__file__).write_text("def value(): return 22222")
+            print(on_a_new_worker())
+            importlib.reload(edited)
+            print(on_a_new_worker())
+    """
+    assert run_script(tmp_path, source) == "1\n22222\n"
+
+
+def test_a_calls_own_processes_find_the_callers_modules(pool):
+    def in_a_child():
+        with multiprocessing.get_context("spawn").Pool(1) as children:
+            return children.apply(task_id)
+
+    assert pool.submit(in_a_child).result() == pool.submit(task_id).result()
 
 
 def test_what_workers_print_is_shown(cluster, capsys):

@@ -39,6 +39,12 @@ def test_closing_a_local_cluster_ends_what_runs_on_it():
     assert future.done() and not cluster.access_file.parent.exists()
 
 
+def test_a_callback_may_close_the_cluster():
+    cluster = tender.LocalCluster(resources="cpus:1;mem:1GiB")
+    tender.Executor(cluster=cluster).submit(abs, 0).add_done_callback(lambda _: cluster.close())
+    until(lambda: not cluster.access_file.parent.exists())
+
+
 def test_a_local_cluster_says_why_it_cannot_start():
     with pytest.raises(tender.TenderError, match="many"):
         tender.LocalCluster(resources="cpus:many")

@@ -1,8 +1,10 @@
 """A function is pickled again whenever a call could tell the difference."""
 
+import types
+
 import pytest
 
-from tender._functions import Memo
+from tender._functions import Functions
 
 SCRIPT = """
 import math
@@ -52,7 +54,9 @@ def script():
     ],
 )
 def test_a_function_is_pickled_again_unless_it_is_certain_to_be_the_same(script, function, change, is_pickled_again):
-    memo = Memo(lambda _: object())
-    first = memo(eval(function, script))
+    pickles = []
+    functions = Functions(lambda code: pickles.append(code) or types.SimpleNamespace(id=code))
+    functions.prepare(eval(function, script))
     exec(change, script)  # noqa: S102
-    assert (memo(eval(function, script)) is not first) == is_pickled_again
+    functions.prepare(eval(function, script))
+    assert len(pickles) == 1 + is_pickled_again

@@ -1,6 +1,8 @@
 """How an executor's workers come and go."""
 
+import asyncio
 import concurrent.futures
+import gc
 import os
 import signal
 import sys
@@ -48,6 +50,17 @@ def test_a_call_that_keeps_killing_its_worker_fails_alone(cluster):
         error = futures.pop(150).exception()
         assert isinstance(error, tender.WorkerCrashed) and "SIGABRT" in str(error)
         assert [future.result() for future in futures] == [n for n in range(300) if n != 150]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="limits need cgroups")
+def test_a_call_that_needs_too_much_memory_is_told_its_limit(cluster):
+    with tender.Executor(1, mem=100) as pool, pytest.raises(tender.WorkerCrashed, match="memory.*100 MiB"):
+        pool.submit(lambda: len(b"x" * (400 << 20))).result()
+
+
+def test_a_call_cannot_pass_for_a_lost_connection_for_ever(cluster):
+    with tender.Executor(1) as pool:
+        assert "exit code 75" in str(pool.submit(os._exit, 75).exception())
 
 
 def test_a_call_runs_again_however_often_its_worker_is_killed(client, tmp_path):
@@ -140,6 +153,35 @@ def test_an_executor_that_is_dropped_finishes_its_calls(client):
     until(lambda: client.inspect(id)["state"] == "finished")
 
 
+def test_futures_that_are_kept_hold_no_sockets(cluster):
+    gc.collect()
+    before, futures = len(os.listdir("/proc/self/fd")), []
+    for _ in range(3):
+        with tender.Executor(1) as pool:
+            futures.append(pool.submit(abs, -1))
+    until(lambda: len(os.listdir("/proc/self/fd")) <= before)
+    assert [(future.result(), future.running(), future.cancel()) for future in futures] == [(1, False, False)] * 3
+
+
+def test_every_future_is_cancelled_though_that_is_interrupted(cluster):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with tender.Executor(1) as pool:
+        futures = [pool.submit(time.sleep, 1000) for _ in range(10)]
+        futures[5].add_done_callback(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            pool.abort()
+    assert not concurrent.futures.wait(futures).not_done
+
+
+def test_a_cancelled_coroutine_aborts_its_executor(client):
+    with pytest.raises(asyncio.CancelledError), tender.Executor() as pool:
+        pool.submit(time.sleep, 1000)
+        raise asyncio.CancelledError
+    assert client.inspect(pool.id)["state"] == "killed"
+
+
 def test_the_interpreter_waits_for_calls_at_its_exit(client, tmp_path):
     source = """
         import atexit
@@ -197,6 +239,8 @@ def test_a_forked_child_is_refused_and_harms_nothing(cluster, tmp_path):
         ({"max_workers": 0}, ValueError),
         ({"mem": "lots"}, ValueError),
         ({"constraints": "rack=r1"}, TypeError),
+        ({"env": {"N": 1}}, TypeError),
+        ({"idle_timeout": -1}, ValueError),
         ({"files": ["/nowhere"]}, tender.TenderError),
         ({"cluster": "/nowhere/access.toml"}, tender.TenderError),
     ],

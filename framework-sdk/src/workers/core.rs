@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
 use super::events::{Cause, Event, Failure, Fault, Retirement, Worker};
@@ -17,6 +18,13 @@ pub(super) struct Shortfall {
     pub(super) workers: usize,
     /// The agents that are not to be offered.
     pub(super) excluded: Vec<Name>,
+}
+
+/// The kind of reason for which a group has no worker.
+#[derive(Clone, Copy, PartialEq)]
+enum Delay {
+    Told(Discriminant<Waiting>),
+    NoMaster,
 }
 
 /// A worker whose end has not been reported.
@@ -52,7 +60,7 @@ pub(super) struct Core {
     exclusions: Exclusions,
     has_had_ready_worker: bool,
     /// The last reason for waiting that the engine was told.
-    waiting: Option<Waiting>,
+    waiting: Option<Delay>,
     events: VecDeque<Event>,
 }
 
@@ -78,6 +86,10 @@ impl Core {
 
     pub(super) fn workers(&self) -> impl ExactSizeIterator<Item = &Worker> {
         self.members.values().map(|member| &member.worker)
+    }
+
+    pub(super) fn is_ready(&self, id: TaskId) -> bool {
+        self.members.get(&id).is_some_and(|member| member.is_ready)
     }
 
     pub(super) fn shortfall(&self) -> Shortfall {
@@ -212,16 +224,21 @@ impl Core {
         self.members.is_empty() && self.wanted > 0
     }
 
+    pub(super) fn waits_for_master(&mut self) {
+        if self.waiting.replace(Delay::NoMaster) != Some(Delay::NoMaster) {
+            self.events.push_back(Event::NoMaster);
+        }
+    }
+
     pub(super) fn waits_for(&mut self, waiting: Waiting) {
-        let kind = std::mem::discriminant;
+        let delay = Delay::Told(discriminant(&waiting));
         // A cluster with no agent at all is probably starting.
         let is_hopeless = waiting.needs_another_agent() && *waiting.on_present_agents() != Waiting::NoAgents;
         if is_hopeless && !self.exclusions.names().is_empty() {
             self.fail_to_start();
         } else if is_hopeless && !self.has_had_ready_worker {
             self.fail(Failure::NoAgentFits(waiting));
-        } else if self.waiting.as_ref().map(kind) != Some(kind(&waiting)) {
-            self.waiting = Some(waiting.clone());
+        } else if self.waiting.replace(delay) != Some(delay) {
             self.events.push_back(Event::Waiting(waiting));
         }
     }

@@ -51,6 +51,8 @@ pub enum Event {
     },
     /// The group has no worker, for another kind of reason than it last gave.
     Waiting(Waiting),
+    /// The group has no worker, and no master says why. It goes on trying.
+    NoMaster,
     /// The group can get no worker, and wants none until it is [asked](super::WorkerGroup::want) again.
     Failed(Failure),
     /// Any status but a worker's end, such as that of a task which was assigned to one.

@@ -32,7 +32,8 @@ mod tests;
 use std::pin::Pin;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::time::{sleep, sleep_until};
+use tokio::time::error::Elapsed;
+use tokio::time::{sleep, sleep_until, timeout};
 
 use self::core::{Core, Shortfall};
 use crate::{Constraint, Demand, DemandId, Error, Events, Offer, Scheduler, Task, TaskId, Waiting};
@@ -41,6 +42,8 @@ pub use events::{Cause, Event, Failure, Fault, Retirement, Worker};
 
 /// How often a group that has no worker asks the master why.
 const WHY_INTERVAL: Duration = Duration::from_millis(500);
+/// An answer is given up after this long, which is more than an election takes.
+const WHY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where a worker is about to be launched.
 #[derive(Debug)]
@@ -53,7 +56,7 @@ pub struct Place<'a> {
 }
 
 /// A question to the master, which outlives a cancelled [`WorkerGroup::next`].
-type Why = Pin<Box<dyn Future<Output = Result<Option<Waiting>, Error>> + Send>>;
+type Why = Pin<Box<dyn Future<Output = Result<Result<Option<Waiting>, Error>, Elapsed>> + Send>>;
 
 /// Keeps a number of workers running. It takes all of its framework's events, so call [`WorkerGroup::next`] often.
 pub struct WorkerGroup {
@@ -115,6 +118,11 @@ impl WorkerGroup {
         self.core.ready(worker, Instant::now());
     }
 
+    /// Whether a worker has been said to be ready, and has not ended.
+    pub fn is_ready(&self, worker: TaskId) -> bool {
+        self.core.is_ready(worker)
+    }
+
     /// Says how much would be lost with a worker, in any unit. Those with least are retired first, and 0 is idle.
     pub fn set_load(&mut self, worker: TaskId, load: u64) {
         self.core.set_load(worker, load);
@@ -149,8 +157,10 @@ impl WorkerGroup {
                 () = sleep_until(deadline.unwrap_or(now).into()), if deadline.is_some() => {}
                 Some(waiting) = async { Some(self.why.as_mut()?.await) } => {
                     self.why = None;
-                    if let Some(waiting) = waiting? {
-                        self.core.waits_for(waiting);
+                    match waiting {
+                        Ok(Ok(Some(waiting))) => self.core.waits_for(waiting),
+                        Ok(answer) => drop(answer?),
+                        Err(_) => self.core.waits_for_master(),
                     }
                 }
             }
@@ -182,7 +192,7 @@ impl WorkerGroup {
             let scheduler = self.scheduler.clone();
             self.why = Some(Box::pin(async move {
                 sleep(WHY_INTERVAL).await;
-                scheduler.why().await
+                timeout(WHY_TIMEOUT, scheduler.why()).await
             }));
         }
     }

@@ -63,6 +63,7 @@ impl Group {
             Event::Spared(id) => Some(format!("spare {}", number(id))),
             Event::Ended { worker, fault, .. } => Some(format!("end {} {fault:?}", worker.number)),
             Event::Excluded { worker, .. } => Some(format!("exclude {}", worker.agent_name)),
+            Event::NoMaster => Some("no master".into()),
             Event::Waiting(_) => Some("wait".into()),
             Event::Failed(Failure::NoAgentFits(_)) => Some("no fit".into()),
             Event::Failed(Failure::CannotStart { worker, .. }) => {
@@ -188,6 +189,17 @@ fn it_fails_once_when_workers_start_nowhere() {
         group.fail_twice_on(agent);
     }
     assert_eq!(group.heard().last().unwrap(), "cannot start 33");
+}
+
+#[test]
+fn each_change_in_the_reason_for_waiting_is_told_once() {
+    let mut group = Group::running(&[]);
+    for _ in 0..2 {
+        group.core.waits_for(Waiting::NoAgents);
+        group.core.waits_for_master();
+        group.core.waits_for_master();
+    }
+    assert_eq!(group.heard(), ["wait", "no master", "wait", "no master"]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ const KEPT_BYTES: usize = 32 << 20;
 pub struct Function(Arc<(FunctionId, Bytes)>);
 
 impl Function {
-    pub(crate) fn id(&self) -> FunctionId {
+    pub fn id(&self) -> FunctionId {
         self.0.0
     }
 

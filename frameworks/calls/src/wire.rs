@@ -13,7 +13,7 @@ pub type CallId = u64;
 /// Tells a caller's functions apart.
 pub type FunctionId = u64;
 
-/// The exit status of a worker that has lost its caller, which is no fault of its calls'.
+/// The exit status of a worker that has lost its caller.
 pub(crate) const CUT_OFF: i32 = 75;
 /// A piece is copied twice on its way into Python, and at this size stays in the processor's cache meanwhile.
 const PIECE_BYTES: usize = 128 << 10;

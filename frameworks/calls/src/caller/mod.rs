@@ -37,7 +37,7 @@ pub struct Settings {
 /// What a caller hears.
 pub enum Report {
     Finished(CallId, Outcome),
-    /// Whole lines that a worker has written. Workers wait while too many of these are held.
+    /// What a worker has written, in whole lines unless it pauses within one. Workers wait while too many of these are held.
     Output(Output, Vec<u8>, OwnedSemaphorePermit),
     /// A worker waits for an [answer](Caller::answer).
     Question(TaskId, Value),

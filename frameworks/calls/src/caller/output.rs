@@ -14,6 +14,8 @@ use super::{Report, Shared};
 
 /// How many reports of output may wait for the user.
 const HELD_REPORTS: usize = 64;
+/// How long a line that has been begun is held back, so that workers do not mix within one.
+const LINE_PATIENCE: Duration = Duration::from_millis(500);
 /// How much is shown of what a worker wrote before it failed to start, and how long that may take to arrive.
 const LAST_WORDS_BYTES: usize = 4096;
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -40,10 +42,16 @@ impl Followers {
             let _turn = streams.acquire().await;
             let (mut lines, mut has_ended) = (Lines::new(Style::Lines, None), false);
             while !has_ended {
-                // A stream that cannot be read any further has been lost with its worker.
-                let bytes = download.next().await.ok().flatten();
-                has_ended = bytes.is_none();
-                let text = if let Some(bytes) = bytes { lines.push(&bytes) } else { lines.finish() };
+                let patience = if lines.held_back() > 0 { LINE_PATIENCE } else { Duration::MAX };
+                let text = match timeout(patience, download.next()).await {
+                    Ok(Ok(Some(bytes))) => lines.push(&bytes),
+                    // A stream that cannot be read any further has been lost with its worker.
+                    Ok(Ok(None) | Err(_)) => {
+                        has_ended = true;
+                        lines.finish()
+                    }
+                    Err(_) => lines.finish(),
+                };
                 if !text.is_empty() {
                     shared.report(Report::Output(stream, text, reports.clone().acquire_owned().await.ok()?));
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tender_sdk::program::lock;
@@ -14,7 +14,7 @@ use tokio::time::{sleep_until, timeout};
 
 use super::output::{self, Followers};
 use super::{Report, Shared, link};
-use crate::dispatch::{Dispatcher, Steering};
+use crate::dispatch::{Dispatcher, Loss, Steering};
 use crate::wire::{CUT_OFF, Invitation};
 
 /// How long a worker that has been told to stop has to exit by itself.
@@ -41,8 +41,7 @@ enum Ending {
 /// A worker whose end has not been reported.
 struct Member {
     worker: Worker,
-    is_ready: bool,
-    is_retiring: bool,
+
     /// The streams that it wrote to before it was ready. If it never is, they are only part of that error.
     early_streams: Vec<Output>,
     link: Option<AbortHandle>,
@@ -103,17 +102,14 @@ impl Supervisor {
                 Some(ending) => return Ok(ending),
                 None => {}
             }
-            let idle_timeout = async {
-                sleep_until(deadline?.into()).await;
-                Some(())
-            };
+            let idle_timeout = sleep_until(deadline.unwrap_or_else(Instant::now).into());
             tokio::select! {
-                           // The group then acts on the sum of what has been said, and not on each step.
-                           biased;
-                           Some(news) = news.recv() => self.hear(news),
-            event = self.group.next() => self.handle(event?).await?,
-                           Some(()) = idle_timeout => self.shared.dispatch(Dispatcher::release_idle),
-                       }
+                // The group then acts on the sum of what has been said, and not on each step.
+                biased;
+                Some(news) = news.recv() => self.hear(news),
+                event = self.group.next() => self.handle(event?).await?,
+                () = idle_timeout, if deadline.is_some() => self.shared.dispatch(Dispatcher::release_idle),
+            }
         }
     }
 
@@ -124,10 +120,10 @@ impl Supervisor {
             self.hear(news);
         }
         self.group.want(0);
-        for (&id, member) in &self.members {
-            self.group.release(id, if member.is_ready { EXIT_PATIENCE } else { Duration::ZERO });
+        for id in self.group.workers().map(|worker| worker.id).collect::<Vec<_>>() {
+            self.group.release(id, if self.group.is_ready(id) { EXIT_PATIENCE } else { Duration::ZERO });
         }
-        while !self.members.is_empty() {
+        while self.group.workers().len() > 0 {
             if self.ending == Some(Ending::Aborted) {
                 return Ok(());
             }
@@ -163,30 +159,31 @@ impl Supervisor {
 
     fn ready(&mut self, id: TaskId) {
         let Some(member) = self.members.get_mut(&id) else { return };
-        member.is_ready = true;
+
         self.group.ready(id);
         for stream in member.early_streams.drain(..) {
             self.followers
                 .follow(stream, self.group.scheduler().output_from(id, member.worker.agent, stream, 0));
         }
-        if member.is_retiring {
-            self.set_retiring(id, true);
-        }
     }
 
     fn disconnected(&mut self, id: TaskId, why: String) {
         let Some(member) = self.members.get(&id) else { return };
-        if !member.is_ready {
+        let how = describe(&member.worker, &why);
+        if !self.group.is_ready(id) {
             self.unreached.insert(member.worker.agent, (id, why));
         }
         self.group.give_up(id);
-        self.shared.dispatch(|dispatcher, _| dispatcher.lost(id, None));
+        self.shared.dispatch(|dispatcher, _| dispatcher.lost(id, Some(Loss::Silence(&how))));
     }
 
     async fn handle(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Launched(worker) => self.invite(worker)?,
             Event::Status(status) => self.handle_status(&status),
+            Event::Retire(worker, _) if !self.group.is_ready(worker) => {
+                self.group.release(worker, Duration::ZERO);
+            }
             Event::Retire(worker, _) => self.set_retiring(worker, true),
             Event::Spared(worker) => self.set_retiring(worker, false),
             Event::Ended { worker, fault, status, .. } => self.ended(&worker, fault, &status),
@@ -195,6 +192,9 @@ impl Supervisor {
                 self.shared.report(Report::Note(why));
             }
             Event::Waiting(why) => self.shared.report(Report::Note(format!("waiting for a worker: {why}"))),
+            Event::NoMaster => {
+                self.shared.report(Report::Note("waiting for a worker: no master answers".into()));
+            }
             Event::Failed(Failure::CannotStart { worker, status, .. }) => {
                 bail!(self.why_not_started(&worker, &status).await)
             }
@@ -211,8 +211,7 @@ impl Supervisor {
         if let Ok(task) = self.group.scheduler().assign(worker.id, encoding::encode(&invitation)?) {
             self.invitations.insert(task, worker.id);
         }
-        let member =
-            Member { worker, is_ready: false, is_retiring: false, early_streams: Vec::new(), link: None };
+        let member = Member { worker, early_streams: Vec::new(), link: None };
         self.members.insert(member.worker.id, member);
         Ok(())
     }
@@ -221,7 +220,7 @@ impl Supervisor {
         if let (Some(member), Some(Reason::Wrote(stream))) =
             (self.members.get_mut(&status.task), &status.reason)
         {
-            if member.is_ready {
+            if self.group.is_ready(status.task) {
                 self.followers.follow(*stream, self.group.scheduler().output(status, *stream));
             } else {
                 member.early_streams.push(*stream);
@@ -247,8 +246,6 @@ impl Supervisor {
     }
 
     fn set_retiring(&mut self, id: TaskId, is_retiring: bool) {
-        let Some(member) = self.members.get_mut(&id) else { return };
-        member.is_retiring = is_retiring;
         self.shared.dispatch(|dispatcher, now| dispatcher.set_retiring(id, is_retiring, now));
     }
 
@@ -257,9 +254,11 @@ impl Supervisor {
             link.abort();
         }
         lock(&self.shared.state).outboxes.remove(&worker.id);
-        let has_died = fault == Fault::Own && status.reason != Some(Reason::Exited(CUT_OFF));
-        let death = has_died.then(|| format!("{} on {}: {}", worker.id, worker.agent_name, cause(status)));
-        self.shared.dispatch(|dispatcher, _| dispatcher.lost(worker.id, death.as_deref()));
+        let how = describe(worker, &cause(status));
+        let is_cut_off = status.reason == Some(Reason::Exited(CUT_OFF));
+        let loss =
+            (fault == Fault::Own).then_some(if is_cut_off { Loss::Silence(&how) } else { Loss::Death(&how) });
+        self.shared.dispatch(|dispatcher, _| dispatcher.lost(worker.id, loss));
     }
 
     async fn why_not_started(&mut self, worker: &Worker, status: &Status) -> String {
@@ -277,6 +276,10 @@ impl Supervisor {
         };
         format!("cannot start a worker on {}: {why}", worker.agent_name)
     }
+}
+
+fn describe(worker: &Worker, fate: &str) -> String {
+    format!("{} on {}: {fate}", worker.id, worker.agent_name)
 }
 
 /// Why a worker has ended, for the user.

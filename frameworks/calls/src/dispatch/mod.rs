@@ -14,8 +14,8 @@ use crate::functions::Function;
 use crate::wire::{CallId, ToWorker, Value};
 use lane::Lane;
 
-/// A call fails once it has been the only one on so many workers when they died.
-const STRIKES: u8 = 3;
+/// A call fails at so many strikes, which it gets as the only one on a worker that is lost. A death counts for three.
+const STRIKES: u8 = 9;
 /// How many workers may start before any is ready. Each that is ready allows one more, so that a burst of short calls
 /// does not start hundreds for nothing.
 const FIRST_WORKERS: usize = 8;
@@ -35,6 +35,15 @@ pub enum Outcome {
     Raised(Value),
     /// It kept killing its worker, as this says.
     Crashed(String),
+}
+
+/// How a worker was lost, if its calls may be to blame. Each has the words for the user.
+#[derive(Clone, Copy)]
+pub(crate) enum Loss<'a> {
+    /// It exited, crashed or broke a limit.
+    Death(&'a str),
+    /// Its connection broke, which is far more often the fault of a machine or the network.
+    Silence(&'a str),
 }
 
 /// What the dispatcher wants done.
@@ -62,7 +71,7 @@ struct Call {
     arguments: Value,
     /// Whether it was on a worker that was lost. It can then no longer be withdrawn.
     may_have_run: bool,
-    /// Whether it was on a worker that died. It then runs alone, so that the next death tells who is to blame.
+    /// Whether it may have caused that. It then runs alone, so that the next loss tells who is to blame.
     is_suspect: bool,
     strikes: u8,
 }
@@ -160,16 +169,20 @@ impl Dispatcher {
         self.change(worker, now, |_| ());
     }
 
-    /// Has a worker's calls run again. `death` says how it ended, if that may have been their doing.
-    pub(crate) fn lost(&mut self, worker: TaskId, death: Option<&str>) {
+    /// Has a worker's calls run again. Without a `loss`, they are certain not to have caused that.
+    pub(crate) fn lost(&mut self, worker: TaskId, loss: Option<Loss<'_>>) {
         let calls = self.remove(worker).map(Lane::into_calls).unwrap_or_default();
-        let was_alone = calls.len() == 1;
+        let (strikes, how) = match loss {
+            Some(Loss::Death(how)) if calls.len() == 1 => (3, how),
+            Some(Loss::Silence(how)) if calls.len() == 1 => (1, how),
+            _ => (0, ""),
+        };
         for mut call in calls {
             call.may_have_run = true;
-            call.is_suspect |= death.is_some();
-            call.strikes += u8::from(death.is_some() && was_alone);
-            if let Some(death) = death.filter(|_| call.strikes == STRIKES) {
-                let why = format!("the call has killed {STRIKES} workers, the last of them {death}");
+            call.is_suspect |= loss.is_some();
+            call.strikes += strikes;
+            if call.strikes >= STRIKES {
+                let why = format!("the call keeps killing its workers, the last of them {how}");
                 self.finish(call.id, Outcome::Crashed(why));
             } else {
                 self.queue.insert(call.id, call);

@@ -75,8 +75,8 @@ impl Scene {
         });
     }
 
-    fn lose(&mut self, worker: u64, death: Option<&str>) {
-        self.act(|dispatcher, _| dispatcher.lost(id(worker), death));
+    fn lose(&mut self, worker: u64, loss: Option<Loss<'_>>) {
+        self.act(|dispatcher, _| dispatcher.lost(id(worker), loss));
     }
 
     fn held(&self, worker: u64) -> &[CallId] {
@@ -131,17 +131,29 @@ fn a_call_that_kills_its_workers_fails_alone() {
     let mut scene = Scene::new(1, 1);
     scene.submit(0..4);
     scene.finish(0, QUICK);
-    scene.lose(0, Some("by a signal"));
+    scene.lose(0, Some(Loss::Death("by a signal")));
     scene.ready(1);
     scene.finish(1, QUICK);
-    for worker in 1..=STRIKES.into() {
+    for worker in 1..=3 {
         assert_eq!(scene.held(worker), [2]);
-        scene.lose(worker, Some("by a signal"));
+        scene.lose(worker, Some(Loss::Death("by a signal")));
         scene.ready(worker + 1);
     }
-    let why = "the call has killed 3 workers, the last of them by a signal";
+    let why = "the call keeps killing its workers, the last of them by a signal";
     assert_eq!(scene.finished[&2], Outcome::Crashed(why.into()));
     assert_eq!((&scene.finished[&1], scene.held(4)), (&Outcome::Returned(Value::default()), &[3][..]));
+}
+
+#[test]
+fn a_call_whose_workers_always_fall_silent_fails_in_the_end() {
+    let mut scene = Scene::new(1, 0);
+    scene.submit(0..1);
+    for worker in 0..STRIKES.into() {
+        assert!(scene.finished.is_empty());
+        scene.ready(worker);
+        scene.lose(worker, Some(Loss::Silence("timed out")));
+    }
+    assert!(matches!(scene.finished[&0], Outcome::Crashed(_)));
 }
 
 #[test]
