@@ -9,6 +9,8 @@ import itertools
 import os
 import sys
 import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,12 +31,15 @@ class Future(concurrent.futures.Future[T]):
         super().__init__()
         self._calls = calls
         self._id = id
+        # Its cancellation is then certain, and may yet wait behind that of others.
+        self._is_withdrawn = False
 
     def cancel(self) -> bool:
-        return self._calls.cancel(self._id) or self.cancelled()
+        self._calls.cancel(self._id)
+        return self._is_withdrawn and super().cancel()
 
     def running(self) -> bool:
-        return not self._calls.is_pending(self._id) and not self.done()
+        return not self._calls.is_pending(self._id) and not self._is_withdrawn and not self.done()
 
     def _set_cancelled(self) -> None:
         try:
@@ -70,7 +75,7 @@ class Calls:
         """The native side, unless no more calls can be made."""
         caller = self._caller
         if self._failure is not None:
-            raise concurrent.futures.BrokenExecutor(self._failure)
+            raise BrokenExecutor(self._failure)
         if self._is_closed or caller is None:
             raise RuntimeError("cannot schedule new futures after shutdown")
         return caller
@@ -89,12 +94,17 @@ class Calls:
         caller = self._caller
         return caller is not None and caller.is_pending(id)
 
-    def cancel(self, id: int) -> bool:
-        # Once a call is withdrawn the framework may end, which fails whatever is still in the table.
+    def cancel(self, id: int) -> None:
         with self._lock:
-            futures = [self._futures.pop(id)] if self._caller and self._caller.withdraw(id) else []
-        _cancel_each(futures)
-        return bool(futures)
+            futures = self._take_withdrawn([id] if self._caller and self._caller.withdraw(id) else [])
+        _settle_each(futures, Future._set_cancelled)
+
+    def _take_withdrawn(self, ids: list[int]) -> list[Future[Any]]:
+        """It needs the lock: without these calls the framework may end, which fails whatever is still in the table."""
+        futures = list(map(self._futures.pop, ids))
+        for future in futures:
+            future._is_withdrawn = True
+        return futures
 
     def close(self, *, cancel: bool = False, abort: bool = False) -> None:
         """Takes no more calls. The framework ends once those that are not cancelled are done, or now."""
@@ -107,8 +117,8 @@ class Calls:
                 self._caller.abort()
             else:
                 self._caller.close()
-            futures = list(map(self._futures.pop, withdrawn))
-        _cancel_each(futures)
+            futures = self._take_withdrawn(withdrawn)
+        _settle_each(futures, Future._set_cancelled)
 
     def wait(self) -> None:
         """Waits for the framework's end. Ctrl-C brings it about."""
@@ -172,20 +182,19 @@ class Calls:
                 self._failure = failure
             unfinished, self._futures, self._caller = self._futures, {}, None
         try:
-            for future in unfinished.values():
-                future.set_exception(concurrent.futures.BrokenExecutor(failure))
+            _settle_each([*unfinished.values()], lambda future: future.set_exception(BrokenExecutor(failure)))
         finally:
             _lifetime.remove(self.end)
             self._has_ended.set()
 
 
-def _cancel_each(futures: list[Future[Any]]) -> None:
-    """Ctrl-C is put off until all are cancelled, as nothing else would ever end the rest."""
+def _settle_each(futures: list[Future[Any]], settle: Callable[[Future[Any]], None]) -> None:
+    """Ctrl-C or a callback's exit is put off until all have ended, as nothing else would ever end the rest."""
     interruption = None
     while futures:
         try:
             while futures:
-                futures.pop()._set_cancelled()
+                settle(futures.pop())
         except BaseException as error:  # noqa: BLE001
             interruption = error
     if interruption is not None:

@@ -5,20 +5,12 @@ import io
 import mmap
 import pickle
 import traceback
-import types
-import weakref
 from typing import Any
 
-import cloudpickle
-
+from tender._definitions import Pickler
 from tender._native import Pieces
 
 _HUGE_BYTES = 8 << 20
-
-# The globals of the caller's script that belong to this process. cloudpickle gives each pickle its own copy of the rest.
-script_globals: dict[str, Any] = {}
-# Whether each class that has travelled by value was defined in this process.
-_is_own: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
 class RemoteTraceback(Exception):
@@ -35,40 +27,6 @@ class _Parts(list[bytes]):
     def write(self, data: Any) -> None:
         # Anything else could change before it is sent. A PickleBuffer may be in Fortran's order, which `raw` keeps.
         self.append(bytes(data.raw() if isinstance(data, pickle.PickleBuffer) else data))
-
-
-def _reduce_code(code: types.CodeType) -> tuple[Any, ...]:
-    make, args = cloudpickle.Pickler.dispatch_table[types.CodeType](code)
-    return _make_code, (make, args, code.co_filename)
-
-
-def _make_code(make: Any, args: tuple[Any, ...], filename: str) -> Any:
-    return make(*args).replace(co_filename=filename)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    # cloudpickle leaves out the name of a function's file, without which a traceback says little.
-    dispatch_table = cloudpickle.Pickler.dispatch_table.new_child({types.CodeType: _reduce_code})
-
-    def reducer_override(self, obj: Any) -> Any:
-        """Has `_set_state` see each class and function that is pickled by value, when it is loaded."""
-        match super().reducer_override(obj):
-            case (make, args, state, None, None, set_state):
-                if isinstance(obj, type):
-                    _is_own.setdefault(obj, True)
-                return make, args, (set_state, state), None, None, _set_state
-            case reduced:
-                return reduced
-
-
-def _set_state(obj: Any, how: tuple[Any, Any]) -> None:
-    set_state, state = how
-    # A class that comes home is the original again, and must not get the copies of its methods and their globals.
-    if isinstance(obj, type) and _is_own.setdefault(obj, False):
-        return
-    set_state(obj, state)
-    if isinstance(obj, types.FunctionType) and obj.__globals__.get("__name__") == "__main__":
-        obj.__globals__.update(script_globals)
 
 
 class _Reader(io.RawIOBase):
@@ -109,7 +67,7 @@ def _prefer_huge_pages(buffer: memoryview) -> None:
 
 def dump(value: object) -> list[bytes]:
     parts = _Parts()
-    _Pickler(parts, pickle.HIGHEST_PROTOCOL).dump(value)
+    Pickler(parts, pickle.HIGHEST_PROTOCOL).dump(value)
     return parts
 
 

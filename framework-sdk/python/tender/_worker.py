@@ -1,38 +1,47 @@
 """A worker's main loop. Calls run on its main thread, one at a time."""
 
 import contextlib
-import functools
 import importlib.machinery
 import io
 import os
 import sys
-import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tender import _functions, _modules, _native, _pickling
+from tender import _modules, _native, _pickling
+from tender._definitions import Loaded, Script
 
 Function = Callable[..., Any]
+
+
+class _Copy(NamedTuple):
+    """A function that has been loaded, with the classes that came with it."""
+
+    number: int
+    function: Function
+    loaded: Loaded
 
 
 class _Worker:
     def __init__(self) -> None:
         self._native = _native.Worker()
-        # The loaded copy of each function, after its number.
-        self._functions: dict[int, tuple[int, Function]] = {}
+        self._script = Script()
+        self._functions: dict[int, _Copy] = {}
 
     def set_up(self) -> None:
         copies = Path.cwd() / ".modules"
         finder = _modules.Finder(self._ask_for_module, copies)
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), finder)
-        directory, own_path, initializer, initargs = _pickling.load(self._native.code())
+        with self._script.recording() as loaded:
+            directory, own_path, initializer, initargs = _pickling.load(self._native.code())
         # A process that a call starts cannot ask the caller.
         sys.path += [str(copies), *own_path]
         if directory is not None:
             os.chdir(directory)
         if initializer is not None:
-            _initialize(initializer, initargs)
+            with self._script.keeping_changes(loaded):
+                initializer(*initargs)
         self._native.ready()
 
     def run_next(self) -> bool:
@@ -60,37 +69,20 @@ class _Worker:
         return True
 
     def _function(self, id: int, copy: int | None) -> Function:
-        if id in self._functions and self._functions[id][0] == copy:
-            return self._functions[id][1]
-        function: Function = _pickling.load(self._native.code())
+        kept = self._functions.get(id)
+        if kept is not None and kept.number == copy:
+            self._script.restore(kept.loaded)
+            return kept.function
+        with self._script.recording() as loaded:
+            function: Function = _pickling.load(self._native.code())
         if copy is not None:
-            self._functions[id] = copy, function
+            self._functions[id] = _Copy(copy, function, loaded)
         return function
 
     def _ask_for_module(self, name: str) -> _modules.Module | None:
         answer = self._native.ask(_pickling.dump(name))
         module: _modules.Module | None = None if answer is None else _pickling.load(answer)
         return module
-
-
-def _initialize(initializer: Function, initargs: tuple[Any, ...]) -> None:
-    """Calls the initializer, and keeps for later calls those of the script's globals that it may have changed."""
-    namespace = _script_globals(initializer)
-    before = namespace.copy()
-    initializer(*initargs)
-    for name, value in namespace.items():
-        is_rebound = name not in before or value is not before[name]
-        if is_rebound or not (isinstance(value, (type, types.FunctionType)) or _functions.is_constant(value)):
-            _pickling.script_globals[name] = value
-
-
-def _script_globals(function: Any) -> dict[str, Any]:
-    """The globals of a callable, if it is from the caller's script."""
-    if isinstance(function, functools.partial):
-        return _script_globals(function.func)
-    plain = function if isinstance(function, (types.FunctionType, types.MethodType)) else type(function).__call__
-    namespace: dict[str, Any] = getattr(plain, "__globals__", {})
-    return namespace if namespace.get("__name__") == "__main__" else {}
 
 
 def main() -> None:

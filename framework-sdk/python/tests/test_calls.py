@@ -215,6 +215,38 @@ def test_what_an_initializer_sets_in_the_script_is_seen_by_calls(cluster, tmp_pa
     assert run_script(tmp_path, source) == "[103, 106]\n130\n"
 
 
+def test_each_call_sees_a_class_as_it_was_but_for_what_the_initializer_has_set(cluster, tmp_path):
+    source = """
+        import abc, enum, tender
+        registry = {}
+
+        class Colour(enum.Enum):
+            RED = 1
+
+        class Base(abc.ABC):
+            def __init_subclass__(cls):
+                registry[cls.__name__] = cls
+
+        class Model(Base):
+            weights, scale, colour = None, 1, Colour.RED
+
+        def load():
+            Model.weights = 100
+
+        def first():
+            return Model.weights * Model.scale, Model()
+
+        def second():
+            return Model.weights * Model.scale, Model()
+
+        with tender.Executor(1, initializer=load) as pool:
+            for function, Model.scale in [(first, 1), (second, 2), (first, 1)]:
+                print(pool.submit(function).result()[0])
+        print(registry["Model"] is Model, Model.weights)
+    """
+    assert run_script(tmp_path, source) == "100\n200\n100\nTrue None\n"
+
+
 def test_later_workers_get_a_module_as_the_caller_has_it(cluster, tmp_path):
     (tmp_path / "edited.py").write_text("def value(): return 1\n")
     source = """

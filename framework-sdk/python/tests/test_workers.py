@@ -175,6 +175,27 @@ def test_every_future_is_cancelled_though_that_is_interrupted(cluster):
     assert not concurrent.futures.wait(futures).not_done
 
 
+def test_a_callback_sees_its_siblings_as_cancelled(cluster):
+    seen = []
+    with tender.Executor(1) as pool:
+        futures = [pool.submit(time.sleep, 1000) for _ in range(4)]
+        for future, sibling in [(futures[2], futures[3]), (futures[3], futures[2])]:
+            future.add_done_callback(lambda _, sibling=sibling: seen.append((sibling.running(), sibling.cancel())))
+        pool.abort()
+    assert seen == [(False, True)] * 2
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_every_future_ends_though_its_callback_exits(cluster, tmp_path):
+    gate = Gate(tmp_path)
+    with tender.Executor(1) as pool:
+        futures = [pool.submit(gate.wait) for _ in range(5)]
+        for future in futures:
+            future.add_done_callback(sys.exit)
+        gate.open()
+    assert all(future.done() for future in futures)
+
+
 def test_a_cancelled_coroutine_aborts_its_executor(client):
     with pytest.raises(asyncio.CancelledError), tender.Executor() as pool:
         pool.submit(time.sleep, 1000)

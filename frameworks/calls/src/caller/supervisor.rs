@@ -182,6 +182,7 @@ impl Supervisor {
             Event::Launched(worker) => self.invite(worker)?,
             Event::Status(status) => self.handle_status(&status),
             Event::Retire(worker, _) if !self.group.is_ready(worker) => {
+                self.forget(worker);
                 self.group.release(worker, Duration::ZERO);
             }
             Event::Retire(worker, _) => self.set_retiring(worker, true),
@@ -249,11 +250,16 @@ impl Supervisor {
         self.shared.dispatch(|dispatcher, now| dispatcher.set_retiring(id, is_retiring, now));
     }
 
-    fn ended(&mut self, worker: &Worker, fault: Fault, status: &Status) {
-        if let Some(link) = self.members.remove(&worker.id).and_then(|member| member.link) {
+    /// Hangs up on a worker, or sees to it that it is never called.
+    fn forget(&mut self, id: TaskId) {
+        if let Some(link) = self.members.remove(&id).and_then(|member| member.link) {
             link.abort();
         }
-        lock(&self.shared.state).outboxes.remove(&worker.id);
+        lock(&self.shared.state).outboxes.remove(&id);
+    }
+
+    fn ended(&mut self, worker: &Worker, fault: Fault, status: &Status) {
+        self.forget(worker.id);
         let how = describe(worker, &cause(status));
         let is_cut_off = status.reason == Some(Reason::Exited(CUT_OFF));
         let loss =
