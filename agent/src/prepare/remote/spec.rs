@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tender_protocol::{Amount, Process};
+use tender_protocol::{Amount, Process, Stdin};
 
 use crate::core::Launch;
 use crate::environment::{self, Environment};
@@ -69,6 +69,11 @@ pub(crate) fn configuration(
         (None, None | Some("")) => SANDBOX.into(),
         (None, Some(dir)) => Path::new("/").join(dir),
     };
+    // The runtime copies the size of its own terminal only after the process has started.
+    let console_size = match launch.process.stdin {
+        Stdin::Terminal(size) => Some(json!({"height": size.rows, "width": size.columns})),
+        _ => None,
+    };
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
@@ -77,6 +82,7 @@ pub(crate) fn configuration(
             "env": variables(launch, image, account, environment),
             "cwd": working_dir,
             "terminal": launch.process.stdin.is_terminal(),
+            "consoleSize": console_size,
             "user": user,
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
