@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tender_framework_base::{environment, images};
-use tender_sdk::{Access, AccessError, Command, Demand, Framework, Image, Resources, SecretName, Task};
+use tender_framework_base::environment;
+use tender_framework_base::images::{self, ImageSpec};
+use tender_sdk::{Access, AccessError, Command, Demand, Framework, Resources, SecretName, Task};
 
 use crate::{TenderError, raise};
 
@@ -129,15 +130,17 @@ pub(crate) struct TaskSpec {
 
 impl TaskSpec {
     pub(crate) fn command(&self) -> PyResult<Command> {
-        let mut command = match (&self.image, self.command.split_first()) {
-            (Some(name), _) => {
-                let image = Image::from(images::parse_name(name, Path::new(".")).map_err(invalid)?);
-                let image = if self.entrypoint { image } else { image.without_entrypoint() };
-                Command::from_image(image).args(&self.command)
-            }
-            (None, Some((program, args))) => Command::new(program).args(args),
-            (None, None) => return Err(invalid("a task needs a command or an image")),
-        };
+        let image = self.image.as_deref().map(|name| images::parse_name(name, Path::new("."))).transpose();
+        let image = image.map_err(invalid)?.map(|name| ImageSpec {
+            name,
+            login: None,
+            uses_entrypoint: self.entrypoint,
+            login_secret: None,
+        });
+        if image.is_none() && self.command.is_empty() {
+            return Err(invalid("a task needs a command or an image"));
+        }
+        let mut command = images::command(image.as_ref(), &self.command);
         command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
         command = self.files.iter().fold(command, |command, files| command.files(&files.0));
         for url in &self.fetch {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::events::{Cause, Event, Failure, Fault, Retirement, Worker};
 use super::exclusions::Exclusions;
-use crate::{AgentId, Name, Quantities, Status, TaskId, TaskState, Waiting};
+use crate::{AgentId, Amount, Name, Quantities, Status, TaskId, TaskState, Waiting};
 
 /// How long resources that were given back are left to those who wait for them.
 pub(super) const YIELD: Duration = Duration::from_secs(1);
@@ -179,7 +179,7 @@ impl Core {
         }
         // The master's next notice allows for this end. Until then, no other worker must go in this one's place.
         if let Some(surplus) = self.surplus.get_mut(&member.worker.agent) {
-            *surplus = less(surplus, &self.shape);
+            *surplus -= &self.shape;
         }
         let Member { worker, is_ready, .. } = member;
         // The undoing of a drain is told only to those who have tasks there.
@@ -300,24 +300,17 @@ impl Core {
             (order, Reverse(member.worker.id))
         });
         for member in members {
-            let is_wanted_back = |surplus: &&mut Quantities| less(surplus, &self.shape) != **surplus;
+            let is_wanted_back = |surplus: &&mut Quantities| {
+                self.shape.iter().any(|(kind, amount)| amount.min(surplus.get(&kind)) > Amount::ZERO)
+            };
             // To give up the last worker that has work would put the framework below any share.
             let can_go = goes_anyway(member) || left > 1 || (member.is_ready && member.load == 0);
             let surplus = surplus.get_mut(&member.worker.agent).filter(is_wanted_back).filter(|_| can_go);
             member.is_surplus = surplus.is_some();
             if let Some(surplus) = surplus {
-                *surplus = less(surplus, &self.shape);
+                *surplus -= &self.shape;
                 left -= usize::from(!goes_anyway(member));
             }
         }
     }
-}
-
-/// What is left of `amounts` without `shape`, which may be the larger.
-fn less(amounts: &Quantities, shape: &Quantities) -> Quantities {
-    let rest = amounts.iter().map(|(kind, amount)| {
-        let taken = shape.get(&kind).min(amount);
-        (kind, amount - taken)
-    });
-    rest.collect()
 }

@@ -192,7 +192,8 @@ impl Dispatcher {
 
     /// When [`Dispatcher::release_idle`] has something to do.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.lanes.values().filter_map(Lane::idle_since).min()?.checked_add(self.limits.idle_timeout)
+        let since = self.idle.iter().filter_map(|worker| self.lanes[worker].idle_since()).min()?;
+        since.checked_add(self.limits.idle_timeout)
     }
 
     /// Releases the workers that have had no call for too long.
