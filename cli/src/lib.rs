@@ -1,6 +1,6 @@
 //! `tender`: the command line of a Tender cluster.
 //!
-//! It has only flags and printing. Requests go through the SDK's client, and `run` and `service` are crates of their own.
+//! It has only flags and printing. Requests go through the SDK's client, and `run`, `service` and the engines have crates of their own.
 
 mod autoscale;
 mod detached;
@@ -27,7 +27,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use tender_engines::{bridge, spark};
 use tender_framework_base::unless_pipe_closed;
+use tender_run::mpi;
 use tender_sdk::client::Client;
 use tender_sdk::{Access, AccessError, Name};
 use tender_sys::program::{self, Log};
@@ -54,6 +56,16 @@ enum Command {
     Run(Box<tender_run::Options>),
     /// Keep replicas of a program running, as a file describes; or change a service to match its file
     Service(submit::Service),
+    /// Run one of Spark's tools, with its executors on the cluster
+    Spark(spark::Options),
+    /// Keep workers running for an engine of your own, which speaks JSON on the standard input and output
+    Workers,
+    #[command(hide = true)]
+    SparkSession,
+    #[command(name = spark::DRIVE, hide = true)]
+    DriveSpark,
+    #[command(name = mpi::HELP, hide = true, subcommand)]
+    HelpMpi(mpi::Helper),
     #[command(name = tender_run::DRIVE, hide = true)]
     DriveJob,
     #[command(name = tender_service::DRIVE, hide = true)]
@@ -181,6 +193,11 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
     match arguments.command {
         Command::Run(options) => return submit::job(*options, access_file).await,
         Command::Service(options) => return submit::service(options, access_file).await,
+        Command::Spark(options) => return spark::run(options, || access(access_file)).await,
+        Command::Workers => return bridge::run(access(access_file)).await,
+        Command::SparkSession => return spark::serve_session(access(access_file)).await,
+        Command::DriveSpark => return spark::drive(access(access_file)?).await,
+        Command::HelpMpi(helper) => return helper.run().await,
         Command::DriveJob => return tender_run::drive(access(access_file)?).await,
         Command::DriveService => tender_service::drive(access(access_file)?).await?,
         Command::Wait { framework } => {

@@ -72,7 +72,7 @@ pub mod peer;
 pub mod program {
     pub use tender_sys::files::{about, read_limited, read_text};
     pub use tender_sys::program::{fail, variable};
-    pub use tender_sys::{blocking, lock, random_number, registry_login};
+    pub use tender_sys::{blocking, lock, random_number, random_secret, registry_login};
 }
 
 pub mod workers;

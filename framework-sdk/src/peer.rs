@@ -171,6 +171,11 @@ impl Stream {
     }
 }
 
+/// The address of this machine on its way to `host`, by which that can usually reach it. Nothing is sent there.
+pub async fn address_towards(host: &str) -> io::Result<IpAddr> {
+    quic::route_to(resolve(host, 1).await?)
+}
+
 /// Picks one of a name's addresses. It prefers IPv4, since both ends must choose alike.
 async fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
     let address = tokio::net::lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);

@@ -81,6 +81,7 @@ async fn run_agents(
     let open_agent = |number| {
         let (name, mut options) = (format!("local-{number}"), builder.agent.clone());
         options.name = Some(name.parse()?);
+        options.resources = Some(with_own_ports(options.resources.unwrap_or_default(), number));
         Agent::open(&dir.join("agents").join(name), access.agent.clone(), options)
     };
     let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
@@ -105,6 +106,17 @@ async fn run_agents(
     }
     stopped(stop).await;
     outcome.and(workers.await.context("the workers' provider has panicked"))
+}
+
+/// Adds ports to an agent's resources, unless they name some. The agents share a machine, so each has a range of its
+/// own, downwards from the usual one.
+fn with_own_ports(resources: String, agent: usize) -> String {
+    const RANGES: usize = 20;
+    if resources.split(';').any(|entry| entry.trim_start().starts_with("ports")) {
+        return resources;
+    }
+    let first = 31000 - 1001 * (agent % RANGES);
+    format!("ports:[{first}-{}];{resources}", first + 1000)
 }
 
 fn stopped(stop: &watch::Sender<bool>) -> impl Future<Output = ()> + use<> {

@@ -4,6 +4,7 @@
 
 mod background;
 mod calls;
+mod certificates;
 mod events;
 mod scheduler;
 mod specs;
@@ -28,6 +29,8 @@ mod native {
     use crate::TenderError;
     #[pymodule_export]
     use crate::calls::{Caller, Function, Worker};
+    #[pymodule_export]
+    use crate::certificates::self_signed_certificate;
     #[pymodule_export]
     use crate::scheduler::Scheduler;
     #[pymodule_export]

@@ -4,6 +4,7 @@
 - `Client` lists, submits, waits for and kills jobs, and reads their logs.
 - `Scheduler` is for frameworks of your own.
 - `LocalCluster` is a private cluster on this machine.
+- `tender.spark`, `tender.dask` and `tender.ray` run those engines.
 
 The first three take a `cluster`: a `LocalCluster`, or the path of an access file. Without one they use the cluster that
 the command line would, which is that of `TENDER_ACCESS` or else of `tender dev`.

@@ -37,6 +37,18 @@ def is_interruption(error: BaseException | None) -> bool:
     return isinstance(error, (KeyboardInterrupt, cancellation))
 
 
+def exit_status(error: BaseException | None) -> int | None:
+    """The status of work that this exception has ended, if any has; None if it was interrupted."""
+    if is_interruption(error):
+        return None
+    return int(error is not None and not (isinstance(error, SystemExit) and not error.code))
+
+
+def uncaught() -> BaseException | None:
+    """The exception that is ending this program, if one is. At a prompt, the last one has ended nothing."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
 @atexit.register
 def _end_all() -> None:
     is_interrupted = is_interruption(getattr(sys, "last_value", None))

@@ -14,6 +14,7 @@ __all__ = [
     "TenderError",
     "Worker",
     "local_environment",
+    "self_signed_certificate",
 ]
 
 VERSION: str
@@ -21,6 +22,7 @@ VERSION: str
 class TenderError(Exception): ...
 
 def local_environment() -> list[tuple[str, str]]: ...
+def self_signed_certificate() -> tuple[str, str]: ...
 
 @final
 class Files:

@@ -86,13 +86,15 @@ pub(super) async fn ship(shared: &Shared, path: &Path) -> Result<Files, Error> {
     upload_all(shared, blocking(move || scan(&root, Path::new(""))).await?).await
 }
 
-pub(super) async fn ship_this_program(shared: &Shared) -> Result<Files, Error> {
-    let scan = || {
-        let path = std::env::current_exe().map_err(|error| failure(Path::new(THIS_PROGRAM), error))?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned();
-        describe(Path::new(THIS_PROGRAM), Path::new(&name)).map(|file| (name, vec![file]))
-    };
+/// The file name of the running program.
+pub(super) fn name_of_this_program() -> Result<String, Error> {
+    let path = std::env::current_exe().map_err(|error| failure(Path::new(THIS_PROGRAM), error))?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok(name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned())
+}
+
+pub(super) async fn ship_this_program(shared: &Shared, name: String) -> Result<Files, Error> {
+    let scan = || describe(Path::new(THIS_PROGRAM), Path::new(&name)).map(|file| (name, vec![file]));
     upload_all(shared, blocking(scan).await?).await
 }
 

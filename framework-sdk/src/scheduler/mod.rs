@@ -142,8 +142,13 @@ impl Scheduler {
 
     /// Uploads the very build that is running, whatever has become of its file, and returns a command that runs it.
     pub async fn ship_this_program(&self) -> Result<Command, Error> {
-        let program = files::ship_this_program(self.shared()).await?;
+        let program = self.ship_this_program_as(&files::name_of_this_program()?).await?;
         Ok(Command::new(format!("./{}", program.name())).files(&program))
+    }
+
+    /// Like [`Scheduler::ship_this_program`], to this path in the sandboxes, for commands of your own making.
+    pub async fn ship_this_program_as(&self, path: &str) -> Result<Files, Error> {
+        files::ship_this_program(self.shared(), path.into()).await
     }
 
     /// Has every master keep these files while the framework lives, in place of those that were named before. A

@@ -1,7 +1,8 @@
-//! What the frameworks behind `tender run`, `tender service` and Python's executor share.
+//! What the frameworks behind `tender run`, `tender service`, Python's executor and the engines share.
 //!
 //! [`detach`] hands a framework to the cluster, [`images`] makes a command of an image as a user names it, [`secrets`]
-//! checks those that a user names, [`environment`] passes the user's on, and [`lines`] cuts tasks' output for printing.
+//! checks those that a user names, [`environment`] passes the user's on, [`lines`] cuts tasks' output for printing,
+//! and [`workers`] says why one has ended.
 //! The command line uses the rest too: [`stdin`], exit statuses and printing safely.
 
 pub mod detach;
@@ -10,13 +11,15 @@ pub mod images;
 pub mod lines;
 pub mod secrets;
 pub mod stdin;
+pub mod workers;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
-use tender_sdk::{Constraint, Framework, Name, PoolPath, User};
+use tender_sdk::{Constraint, Framework, Name, PoolPath, User, limits};
 
 /// If a task can be started on none of so many agents, the fault is its own and not theirs.
 pub const MAX_EXCLUDED_AGENTS: usize = 16;
@@ -42,6 +45,18 @@ pub fn excluding(agents: Vec<Name>) -> Constraint {
 /// The status that a shell reports for a process that this signal has ended.
 pub fn signal_status(signal: u8) -> ExitCode {
     (128 + signal).into()
+}
+
+/// The status that a shell reports for a child that has ended in this way.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    let number = status.code().or(status.signal().map(|signal| 128 + signal));
+    number.and_then(|number| number.try_into().ok()).unwrap_or(1)
+}
+
+/// A name for a framework, out of text that may be too long or hold anything.
+pub fn fit_for_name(text: &str) -> String {
+    let name: String = text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    name[..name.floor_char_boundary(limits::NAME_BYTES)].trim().into()
 }
 
 /// Turns a broken pipe into a quiet exit: it is no error that a reader such as `head` has had enough.

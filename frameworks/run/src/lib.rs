@@ -3,9 +3,11 @@
 //! A `spec` says what to run. With what [`Options`] read on the submitter's machine, such as a `sweep`, it becomes a
 //! [`Setup`]. `job` decides which task is next and `exclusions` which agents to avoid; neither has IO. `scheduler` joins
 //! them to the cluster. Beside it, `feeder` passes the standard input on, `output` prints the tasks' logs, `collector`
-//! fetches their files, and `console` shows the job's progress.
+//! fetches their files, and `console` shows the job's progress. A gang's `members` are told of each other, and
+//! [`mpi`] makes them one MPI job.
 
 pub mod collector;
+pub mod mpi;
 
 mod console;
 mod detached;
@@ -15,6 +17,7 @@ mod hints;
 mod indexes;
 mod job;
 mod json;
+mod members;
 mod options;
 mod output;
 mod scheduler;

@@ -15,6 +15,7 @@ use tender_sdk::program::{about, read_limited};
 
 use crate::feeder::Feeder;
 use crate::hints::Hints;
+use crate::members::TORCH_VARIABLES;
 use crate::setup::Setup;
 use crate::spec::JobSpec;
 use crate::sweep::{self, Sweep};
@@ -49,7 +50,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR", requires = "collect")]
     into: Option<PathBuf>,
     /// Give the task a terminal, as for a shell
-    #[arg(short, long, conflicts_with_all = ["detached", "count", "each", "each_row", "indexes", "gang", "retries", "tag", "quiet", "no_stdin"])]
+    #[arg(short, long, conflicts_with_all = ["detached", "count", "each", "each_row", "indexes", "together", "retries", "tag", "quiet", "no_stdin"])]
     tty: bool,
     /// Do not pass standard input on to the first task
     #[arg(long)]
@@ -171,6 +172,8 @@ fn take_surroundings(spec: &mut JobSpec) -> Result<()> {
         Some(dir.into_os_string().into_string().ok().context("the path of this directory is not UTF-8")?);
     let mut own = environment::portable();
     own.retain(|(name, _)| name != "HOME" || spec.user.is_none());
+    // A submitter that is itself in a gang has the variables of that one.
+    own.retain(|(name, _)| !spec.gang || !TORCH_VARIABLES.contains(&name.as_str()));
     spec.env.splice(..0, own);
     Ok(())
 }

@@ -19,6 +19,8 @@ use super::console::{Console, say};
 use super::exclusions::{DECLINE_TIME, Exclusions};
 use super::feeder::Feeder;
 use super::job::{Attempt, Failure, Gang, Job, Verdict};
+use super::members::Members;
+use super::mpi::{self, Plan};
 use super::output::{Bookmarks, Outputs};
 use super::setup::Setup;
 use super::summary::{Ending, Gaps, summarise};
@@ -54,7 +56,9 @@ struct JobScheduler {
     first_index: Option<u64>,
     feeder: Feeder,
     collector: Collector,
+    /// The job's demand, which in a gang is that of task 0, and the demand for a gang's other members.
     demand: DemandId,
+    gang_demands: Vec<DemandId>,
     shape: Resources,
     /// Whether the gang's next attempt is yet to be declared.
     is_gang_due: bool,
@@ -99,6 +103,12 @@ pub(super) async fn run(
             _ = &mut interrupt => return Ok(Ending::Interrupted),
         }
     }
+    if setup.spec.mpi {
+        tokio::select! {
+            shipped = scheduler.ship_this_program_as(mpi::PROGRAM) => files.push(shipped?),
+            _ = &mut interrupt => return Ok(Ending::Interrupted),
+        }
+    }
     let indexes = setup.indexes();
     let console = Console::new(indexes.count(), setup.is_quiet);
     let (job, bookmarks, collected) = restore(&setup, &inheritance)?;
@@ -123,6 +133,7 @@ pub(super) async fn run(
         feeder,
         collector: Collector::new(scheduler.clone(), &setup.spec.collect, setup.into.clone(), collected),
         shape,
+        gang_demands: Vec::new(),
         gang_agents: HashMap::new(),
         gang_excludes: None,
         exclusions: Exclusions::default(),
@@ -304,24 +315,34 @@ impl JobScheduler {
     }
 
     fn declare_gang(&mut self) -> Result<()> {
-        let mut members = demand(&self.setup, &self.feeder, self.setup.count(), &self.shape);
-        if let Some(agent) = self.gang_excludes.clone() {
-            members = members.constraint(excluding(vec![agent]));
-        }
-        self.demand = self.scheduler.declare_gang(self.setup.spec.gang_of(members))?[0];
+        let members = |count, shape: &Resources| {
+            let excluded = self.gang_excludes.clone().map(|agent| excluding(vec![agent]));
+            excluded.into_iter().fold(demand(&self.setup, &self.feeder, count, shape), Demand::constraint)
+        };
+        let gang = self.setup.spec.gang_of(self.setup.count(), &self.shape, members)?;
+        self.gang_demands = self.scheduler.declare_gang(gang)?;
+        self.demand = self.gang_demands.remove(0);
         Ok(())
     }
 
     fn launch_gang(&mut self, offer: GangOffer) {
-        let hosts: Vec<_> = offer.members().iter().map(Member::host).collect();
-        let first_port = |member: &Member| Some(member.resources().ports().iter().next()?.to_string());
-        let ports: Option<Vec<_>> = offer.members().iter().map(first_port).collect();
-        let mut variables = vec![("TENDER_GANG_HOSTS", hosts.join(","))];
-        variables.extend(ports.map(|ports| ("TENDER_GANG_PORTS", ports.join(","))));
+        let members = Members {
+            hosts: offer.members().iter().map(|member| member.host().into()).collect(),
+            ports: offer.members().iter().map(|member| member.resources().ports().iter().next()).collect(),
+            gpus: self.shape.get(&Kind::Gpus).milli() / 1000,
+        };
+        let spec = &self.setup.spec;
+        let plan =
+            spec.mpi.then(|| (Plan::VARIABLE, Plan::new(&members.hosts, spec.image.is_some()).to_text()));
         let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt(|_| true)).collect();
         let names: Vec<_> = offer.members().iter().map(|member| member.agent_name().parse().ok()).collect();
         let agents: Vec<_> = offer.members().iter().map(Member::agent).collect();
-        let ids = offer.accept(|index, _| self.task(attempts[index], &variables));
+        let ids = offer.accept(|index, _| {
+            let mut variables = members.variables(index);
+            variables.retain(|(name, _)| self.setup.spec.env.iter().all(|(given, _)| given != name));
+            variables.extend(plan.clone());
+            self.task(attempts[index], &variables)
+        });
         self.gang_agents = ids.iter().zip(names).filter_map(|(&id, name)| Some((id, name?))).collect();
         self.gang_excludes = None;
         for ((id, attempt), agent) in ids.into_iter().zip(attempts).zip(agents) {
@@ -332,10 +353,12 @@ impl JobScheduler {
     /// Goes on with independent tasks, after the gang's soft timeout.
     fn dissolve_gang(&mut self) -> Result<()> {
         self.job.gang = None;
-        if self.gang_excludes.take().is_some() {
-            let demand = demand(&self.setup, &self.feeder, self.job.pending(), &self.shape);
-            self.scheduler.redeclare(self.demand, demand)?;
+        self.gang_excludes = None;
+        for others in self.gang_demands.drain(..) {
+            self.scheduler.withdraw(others);
         }
+        self.scheduler
+            .redeclare(self.demand, demand(&self.setup, &self.feeder, self.job.pending(), &self.shape))?;
         self.console.note("there was no room for the whole gang in time; its tasks now run as they fit");
         Ok(())
     }

@@ -8,6 +8,7 @@ use tender_sdk::Command;
 
 use crate::hints::Hints;
 use crate::indexes::Indexes;
+use crate::mpi;
 use crate::spec::JobSpec;
 use crate::sweep::Sweep;
 
@@ -76,7 +77,12 @@ impl Setup {
 
     /// The command of the task with this index, as yet without its files, its volumes and its input.
     pub(crate) fn command(&self, index: u64) -> Command {
-        let command = self.spec.command(&self.words(index));
+        let words = self.words(index);
+        let command = self.spec.command(&if self.spec.mpi {
+            mpi::wrap(words, self.spec.image.is_some())
+        } else {
+            words
+        });
         let command = if self.is_quiet { command } else { command.announce_output() };
         let of_sweep = self.sweep.iter().flat_map(|sweep| sweep.variables(index));
         let command = of_sweep.fold(command, |command, (name, value)| command.env(name, value));

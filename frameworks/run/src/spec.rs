@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{ArgGroup, Args};
 use serde::{Deserialize, Serialize};
 use tender_framework_base::environment::OWN_PREFIX;
+use tender_framework_base::fit_for_name;
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::text::parse_duration;
 use tender_sdk::{
@@ -24,6 +25,7 @@ use crate::indexes::Indexes;
 #[derive(Args, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
 #[group(skip)]
+#[command(group(ArgGroup::new("together").multiple(true)))]
 pub(crate) struct JobSpec {
     /// The framework's name [default: the program's]
     #[arg(long)]
@@ -70,19 +72,23 @@ pub(crate) struct JobSpec {
     pub(super) count: Option<u64>,
 
     /// Run only the tasks with these numbers, as in 7,23,30-39
-    #[arg(long, value_name = "LIST", conflicts_with = "gang")]
+    #[arg(long, value_name = "LIST", conflicts_with = "together")]
     pub(super) indexes: Option<Indexes>,
 
-    /// Start all the tasks together, with their hosts in TENDER_GANG_HOSTS; if one fails, all do
-    #[arg(long)]
+    /// Start all the tasks together, and tell them and PyTorch where the others are; if one fails, all do
+    #[arg(long, group = "together", default_value_if("mpi", "true", "true"))]
     pub(super) gang: bool,
+
+    /// Run the tasks as the ranks of one MPI job, with the MPI that is on their PATH. It implies --gang
+    #[arg(long, group = "together", conflicts_with_all = ["gang_leader", "soft_gang_timeout"])]
+    pub(super) mpi: bool,
 
     /// End the gang, successfully, when task 0 succeeds
     #[arg(long, requires = "gang", conflicts_with = "soft_gang_timeout")]
     pub(super) gang_leader: bool,
 
     /// Fail if there has been room for only a part of the gang for this long
-    #[arg(long, value_name = "DURATION", requires = "gang", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", requires = "together", value_parser = parse_duration)]
     gang_timeout: Option<Duration>,
 
     /// Like --gang-timeout, but then run the tasks as they fit
@@ -178,7 +184,12 @@ pub(crate) struct JobSpec {
     pub(super) grace: Duration,
 
     /// The program and its arguments [default: those of the image]
-    #[arg(required_unless_present = "image", trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(
+        required_unless_present = "image",
+        required_if_eq("mpi", "true"),
+        trailing_var_arg = true,
+        value_name = "PROGRAM"
+    )]
     pub(super) command: Vec<String>,
 }
 
@@ -227,17 +238,30 @@ impl JobSpec {
     fn default_name(&self) -> String {
         let image = self.image.as_ref().map(ImageName::to_string);
         let path = self.command.first().or(image.as_ref()).map(Path::new);
-        let name = path.and_then(|path| path.file_name()?.to_str()).unwrap_or("run");
-        name.chars().filter(|c| !c.is_control()).take(limits::NAME_BYTES / 4).collect()
+        fit_for_name(path.and_then(|path| path.file_name()?.to_str()).unwrap_or("run"))
     }
 
-    /// The gang of these members, with the job's timeout if it has one.
-    pub(super) fn gang_of(&self, members: Demand) -> Gang {
-        match (Gang::new(members), self.gang_timeout, self.soft_gang_timeout) {
-            (gang, Some(hard), _) => gang.timeout(hard),
-            (gang, _, Some(soft)) => gang.soft_timeout(soft),
-            (gang, None, None) => gang,
-        }
+    /// The gang of all the job's tasks, with the job's timeout if it has one. `demand` is for so many tasks of a shape.
+    ///
+    /// Task 0 gets a port at which the others can meet it, unless the flags have a say on ports.
+    pub(super) fn gang_of(
+        &self,
+        count: u64,
+        shape: &Resources,
+        demand: impl Fn(u64, &Resources) -> Demand,
+    ) -> Result<Gang> {
+        let with_port = shape.clone().with(Kind::Ports, Amount::whole(1));
+        let first = with_port.overridden_by(self.resources.as_deref().unwrap_or_default())?;
+        let gang = match count {
+            _ if self.mpi || first == *shape => Gang::new(demand(count, shape)),
+            ..=1 => Gang::new(demand(count, &first)),
+            _ => Gang::new(demand(1, &first)).and(demand(count - 1, shape)),
+        };
+        Ok(match (self.gang_timeout, self.soft_gang_timeout) {
+            (Some(hard), _) => gang.timeout(hard),
+            (_, Some(soft)) => gang.soft_timeout(soft),
+            (None, None) => gang,
+        })
     }
 
     /// The resources of one task, which has the sole use of `volumes`.

@@ -1,6 +1,5 @@
 //! Passing on what workers print.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +15,6 @@ use super::{Report, Shared};
 const HELD_REPORTS: usize = 64;
 /// How long a line that has been begun is held back, so that workers do not mix within one.
 const LINE_PATIENCE: Duration = Duration::from_millis(500);
-/// How much is shown of what a worker wrote before it failed to start, and how long that may take to arrive.
-const LAST_WORDS_BYTES: usize = 4096;
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The tasks that read workers' streams.
 pub(super) struct Followers {
@@ -67,17 +63,4 @@ impl Followers {
     pub(super) async fn finish(&mut self) {
         while self.tasks.join_next().await.is_some() {}
     }
-}
-
-/// The end of a stream, as far as it can be had soon.
-pub(super) async fn last_words(mut download: Download) -> String {
-    let mut tail = VecDeque::<u8>::new();
-    let read = async {
-        while let Ok(Some(bytes)) = download.next().await {
-            tail.extend(&bytes[..]);
-            tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
-        }
-    };
-    let _ = timeout(LAST_WORDS_TIMEOUT, read).await;
-    String::from_utf8_lossy(tail.make_contiguous()).trim().into()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use tender_framework_base::workers;
 use tender_sdk::program::lock;
 use tender_sdk::workers::{Event, Failure, Fault, Worker, WorkerGroup};
 use tender_sdk::{AgentId, Output, Reason, Status, TaskId, TaskState, encoding};
@@ -12,7 +13,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep_until, timeout};
 
-use super::output::{self, Followers};
+use super::output::Followers;
 use super::{Report, Shared, link};
 use crate::dispatch::{Dispatcher, Loss, Steering};
 use crate::wire::{CUT_OFF, Invitation};
@@ -260,7 +261,7 @@ impl Supervisor {
 
     fn ended(&mut self, worker: &Worker, fault: Fault, status: &Status) {
         self.forget(worker.id);
-        let how = describe(worker, &cause(status));
+        let how = describe(worker, &workers::cause(status));
         let is_cut_off = status.reason == Some(Reason::Exited(CUT_OFF));
         let loss =
             (fault == Fault::Own).then_some(if is_cut_off { Loss::Silence(&how) } else { Loss::Death(&how) });
@@ -270,15 +271,7 @@ impl Supervisor {
     async fn why_not_started(&mut self, worker: &Worker, status: &Status) -> String {
         let why = match self.unreached.remove(&worker.agent) {
             Some((unreached, why)) if unreached == worker.id => why,
-            _ if status.reason.as_ref().is_some_and(Reason::precedes_start) => cause(status),
-            _ => {
-                let words = output::last_words(self.group.scheduler().output(status, Output::Stderr)).await;
-                match &status.reason {
-                    _ if words.is_empty() => cause(status),
-                    Some(Reason::Exited(_)) => words,
-                    _ => format!("{}\n{words}", cause(status)),
-                }
-            }
+            _ => workers::why_not_started(self.group.scheduler(), status).await,
         };
         format!("cannot start a worker on {}: {why}", worker.agent_name)
     }
@@ -286,9 +279,4 @@ impl Supervisor {
 
 fn describe(worker: &Worker, fate: &str) -> String {
     format!("{} on {}: {fate}", worker.id, worker.agent_name)
-}
-
-/// Why a worker has ended, for the user.
-fn cause(status: &Status) -> String {
-    status.reason.as_ref().map_or_else(|| status.state.to_string(), Reason::to_string)
 }

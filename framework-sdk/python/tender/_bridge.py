@@ -1,0 +1,110 @@
+"""A worker group for an engine, kept by a `tender workers` process. docs/frameworks.md describes its lines."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tender import _native, _program
+from tender._cluster import Cluster, access_file
+from tender._native import TenderError
+from tender._specs import AnyPath, require_lists
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What Dask's and Ray's clusters take alike. Each means what it does for an `Executor`."""
+
+    name: str
+    cluster: Cluster = None
+    pool: str | None = None
+    priority: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    cpus: float = 1
+    mem: int | str = "2GiB"
+    gpus: int = 0
+    constraints: Sequence[str] = ()
+    python: AnyPath | None = None
+    image: str | None = None
+    here: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: Sequence[str] = ()
+    files: Sequence[AnyPath] = ()
+
+    def __post_init__(self) -> None:
+        require_lists(constraints=self.constraints, secrets=self.secrets, files=self.files)
+        if self.here and self.image is not None:
+            raise ValueError("an image has its own files, so it cannot be used with here=True")
+
+
+class Bridge:
+    """A framework. Requests may come from any thread, and one thread takes the reports.
+
+    Attributes:
+        id: The framework's id.
+        host: The address at which workers can reach this machine.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._lock = threading.Lock()
+        self._helper = _program.Helper("workers", access_file(options.cluster))
+        try:
+            self.send(
+                "open", name=options.name, pool=options.pool, priority=options.priority, labels={**options.labels}
+            )
+            opened = self._helper.read()
+
+        except BaseException:
+            self._helper.close()
+            raise
+        self.id: str = opened["framework"]
+        self.host: str = opened["host"]
+
+    def define(self, source: str, env: Mapping[str, str]) -> None:
+        """Has each worker run this Python source, with these variables unless the user's differ."""
+        options = self._options
+        python = os.fspath(options.python or (sys.executable if options.image is None else "python3"))
+        self.send(
+            "define",
+            resources=f"cpus:{options.cpus:.3f};mem:{options.mem};gpus:{options.gpus}",
+            constraints=list(options.constraints),
+            command=[python, "-c", source],
+            env={**dict(_native.local_environment() if options.here else ()), **env, **options.env},
+            secrets=list(options.secrets),
+            files=[os.path.abspath(path) for path in options.files],
+            image=options.image,
+            chdir=os.getcwd() if options.here else None,
+        )
+
+    def send(self, kind: str, **fields: object) -> None:
+        """Sends a request. If the bridge has ended, its reports say why."""
+        with self._lock, contextlib.suppress(BrokenPipeError, ValueError):
+            self._helper.write(json.dumps({"type": kind, **fields}))
+
+    def reports(self) -> Iterator[Report]:
+        """The reports about single workers. It prints notes, and ends with a `TenderError` once no worker can be had."""
+        while True:
+            report = self._helper.read()
+            match report["type"]:
+                case "note":
+                    print(f"tender: {report['text']}", file=sys.stderr)
+                case "no_agent_fits":
+                    raise TenderError(f"{report['why']}; ask for smaller workers, or add an agent")
+                case "cannot_start":
+                    raise TenderError(report["why"])
+                case _:
+                    yield report
+
+    def close(self, status: int | None) -> None:
+        """Ends the framework and its workers, with this exit status, or as killed."""
+        if status is not None:
+            self.send("end", status=status)
+        with self._lock:
+            self._helper.close()

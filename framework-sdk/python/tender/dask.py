@@ -1,0 +1,289 @@
+"""Dask, with its workers on Tender."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Adaptive, Scheduler, Security, Status
+from distributed.core import rpc
+from distributed.deploy import Cluster
+
+from tender import _lifetime, _native
+from tender._bridge import Bridge, Options, Report
+from tender._cluster import access_file
+from tender._native import TenderError
+
+__all__ = ["TenderCluster"]
+
+logger = logging.getLogger(__name__)
+
+# How often the scheduler's workers are looked at, and how long one that has left it has to exit, in seconds.
+_STEP = 0.1
+_EXIT_PATIENCE = 5
+
+
+class _Adaptive(Adaptive):  # type: ignore[misc]
+    """Leaves retiring to the cluster. A worker that closed before the cluster knew would be taken for lost."""
+
+    async def scale_down(self, workers: Iterable[object]) -> None:
+        self.cluster.scale_down(workers)
+
+
+class TenderCluster(Cluster):  # type: ignore[misc]
+    """A Dask cluster whose scheduler is in this process, and whose workers are tasks. Size it with `scale` or `adapt`.
+
+    Workers that are lost are replaced. One that Tender wants back finishes its tasks and hands its data over. If no
+    worker can be started, the cluster logs why and closes. Only its own workers and `Client(cluster)` can connect.
+
+    Args:
+        n_workers: How many workers it has at first.
+        name: The framework's name.
+        dashboard_address: Where Dask's dashboard listens. The default is a free port of loopback, as it has no login.
+        options: Those of an `Executor`: cluster, pool, priority, labels, cpus, mem (by default 2GiB), gpus, constraints,
+            python, image, here, env, secrets and files.
+
+    Attributes:
+        id: The framework's id.
+    """
+
+    def __init__(
+        self,
+        n_workers: int = 0,
+        *,
+        name: str = "dask",
+        dashboard_address: str = "127.0.0.1:0",
+        asynchronous: bool = False,
+        **options: Any,
+    ) -> None:
+        self._options = Options(name=name, **options)
+        self._dashboard_address = dashboard_address
+        self._wanted = n_workers
+        # The load that Tender was last told of each launched worker, once it has joined the scheduler.
+        self._loads: dict[int, int | None] = {}
+        self._recalled: set[int] = set()
+        self._departures: dict[int, asyncio.Task[None]] = {}
+        self._failure: TenderError | None = None
+        self._exit_status: int | None = 0
+        self._bridge = Bridge(self._options)
+        self.id = self._bridge.id
+        self._closing = contextlib.AsyncExitStack()
+        super().__init__(asynchronous=asynchronous, name=name, quiet=True)
+        if not self.called_from_running_loop:
+            self._loop_runner.start()
+            self.sync(self._start)
+
+    def scale(self, n: int) -> Any:
+        """Sets the number of workers. Those that are too many finish their tasks and hand their data over."""
+        if n < 0:
+            raise ValueError("the number of workers cannot be negative")
+        return self.sync(self._scale, n) if not self.called_from_running_loop else self._resize(n)
+
+    def adapt(self, Adaptive: type[Adaptive] = _Adaptive, **kwargs: Any) -> Adaptive:
+        """Has the number of workers follow the work, as in `adapt(minimum=0, maximum=8)`."""
+        return super().adapt(Adaptive, **kwargs)
+
+    def scale_down(self, workers: Iterable[object]) -> None:
+        """Gives up these of the workers in the `plan`."""
+        leaving = self.plan & set(workers)
+        for number in self._staying() & leaving:
+            self._dismiss(number)
+        self._resize(self._wanted - len(leaving))
+
+    @property
+    def plan(self) -> set[object]:
+        """The names of the workers that have joined, and placeholders for the others that are wanted."""
+        joined = self._staying()
+        return {*joined, *(f"pending-{index}" for index in range(self._wanted - len(joined)))}
+
+    requested = plan
+
+    def close(self, timeout: float | None = None) -> Any:
+        closed = super().close(timeout)
+        if not self.asynchronous:
+            self._loop_runner.stop()
+        return closed
+
+    def __await__(self) -> Any:
+        async def started() -> "TenderCluster":
+            if self.status == Status.created:
+                await self._start()
+            return self
+
+        return started().__await__()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._exit_status = _lifetime.exit_status(error)
+        self.close()
+        if self._failure is not None and error is not self._failure and not _lifetime.is_interruption(error):
+            raise self._failure
+
+    async def _start(self) -> None:
+        self.status = Status.starting
+        self._closing.push_async_callback(self._end_framework)
+        try:
+            certificate, key = _native.self_signed_certificate()
+            keys = {f"tls_{role}_cert": certificate for role in ("scheduler", "client")}
+            keys |= {f"tls_{role}_key": key for role in ("scheduler", "client")}
+            self.security = Security(require_encryption=True, tls_ca_file=certificate, **keys)
+            self.scheduler = Scheduler(
+                protocol="tls",
+                host=self._bridge.host,
+                port=0,
+                security=self.security,
+                dashboard=True,
+                dashboard_address=self._dashboard_address,
+            )
+            await self._closing.enter_async_context(self.scheduler)
+            self.scheduler_comm = rpc(
+                self.scheduler.address, connection_args=self.security.get_connection_args("client")
+            )
+            await super()._start()
+        except BaseException:
+            self._exit_status = 1
+            await self._close()
+            raise
+
+        self._bridge.define(Path(__file__).with_name("_dask_worker.py").read_text(), self._variables(certificate, key))
+        self._bridge.send("want", workers=self._wanted)
+        self._closing.callback(asyncio.create_task(self._follow()).cancel)
+        threading.Thread(target=self._listen, name="tender-dask", daemon=True).start()
+        _lifetime.add(self._end, access_file(self._options.cluster))
+
+    def _variables(self, certificate: str, key: str) -> dict[str, str]:
+        """A worker's variables. It has no nanny, since Tender replaces it, so those of a nanny are among them."""
+        of_nanny = {
+            **dask.config.get("distributed.nanny.environ"),
+            **dask.config.get("distributed.nanny.pre-spawn-environ"),
+        }
+        return {
+            "PYTHONHASHSEED": "6640",
+            **{name: str(value) for name, value in of_nanny.items() if value is not None},
+            "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(dask.config.config),
+            "TENDER_DASK_SCHEDULER": self.scheduler.address,
+            "TENDER_DASK_CERTIFICATE": certificate,
+            "TENDER_DASK_KEY": key,
+        }
+
+    async def _close(self) -> None:
+        _lifetime.remove(self._end)
+        self._bridge.send("want", workers=0)
+        await super()._close()
+        for departure in self._departures.values():
+            departure.cancel()
+        await self._closing.aclose()
+
+    async def _end_framework(self) -> None:
+        status = 1 if self._failure else self._exit_status
+        # At the interpreter's exit no thread can be started, and the wait is short.
+        self._bridge.close(status)
+
+    def _end(self, cut_short: bool) -> None:
+        self._exit_status = None if cut_short else _lifetime.exit_status(_lifetime.uncaught())
+        if self.asynchronous:
+            self._bridge.close(self._exit_status)
+        else:
+            self.close()
+
+    async def _wait_for_workers(self, n_workers: int = 0, timeout: float | None = None) -> None:
+        try:
+            await super()._wait_for_workers(n_workers, timeout)
+        except (OSError, RuntimeError):
+            if self._failure is None:
+                raise
+            raise self._failure from None
+
+    def _listen(self) -> None:
+        """Passes the bridge's reports to the scheduler's thread."""
+        try:
+            for report in self._bridge.reports():
+                self.loop.add_callback(self._hear, report)
+        except TenderError as error:
+            if self.status == Status.running:
+                self.loop.add_callback(self._fail, error)
+
+    async def _fail(self, error: TenderError) -> None:
+        self._failure = error
+        logger.error("closing the cluster: %s", error)
+        await self._close()
+
+    def _hear(self, report: Report) -> None:
+        number = report["worker"]
+        match report["type"]:
+            case "launched":
+                self._loads[number] = None
+            case "retire":
+                self._recalled.add(number)
+            case "spared":
+                self._recalled.discard(number)
+            case "ended":
+                del self._loads[number]
+                self._recalled.discard(number)
+                if departure := self._departures.pop(number, None):
+                    departure.cancel()
+
+    def _joined(self) -> dict[int, Any]:
+        """The scheduler's record of each launched worker that it has."""
+        return {state.name: state for state in self.scheduler.workers.values() if state.name in self._loads}
+
+    def _staying(self) -> set[int]:
+        return self._joined().keys() - self._recalled - self._departures.keys()
+
+    async def _scale(self, workers: int) -> None:
+        self._resize(workers)
+
+    def _resize(self, workers: int) -> asyncio.Future[None]:
+        """Asks for so many workers, and dismisses the least useful of those that are too many."""
+        self._wanted = workers
+        if self.status == Status.running:
+            self._bridge.send("want", workers=workers)
+            launched = self._loads.keys() - self._recalled - self._departures.keys()
+            by_use = sorted(launched, key=lambda number: (self._loads[number] is None, -(self._loads[number] or 0)))
+            for number in by_use[workers:]:
+                self._dismiss(number)
+        done = asyncio.get_running_loop().create_future()
+        done.set_result(None)
+        return done
+
+    async def _follow(self) -> None:
+        """Tells Tender what each worker is doing, and dismisses those that it wants back once their data can move."""
+        while True:
+            joined = self._joined()
+            for number, told in self._loads.items():
+                state = joined.get(number)
+                load = None if state is None else 2 * len(state.processing) + bool(state.has_what)
+                if load is None and told is not None:
+                    self._bridge.send("release", worker=number, seconds=_EXIT_PATIENCE)
+                elif load != told:
+                    self._bridge.send("load", worker=number, load=load)
+                    self._bridge.send("ready", worker=number)
+                self._loads[number] = load
+            has_peer = bool(self._staying())
+            for number in self._recalled - self._departures.keys():
+                if has_peer or not self._loads[number]:
+                    self._dismiss(number)
+            await asyncio.sleep(_STEP)
+
+    def _dismiss(self, number: int) -> None:
+        self._bridge.send("release", worker=number)
+        self._departures[number] = asyncio.create_task(self._depart(number))
+
+    async def _depart(self, number: int) -> None:
+        """Has a worker finish its tasks, hand its data over if any other is wanted, and close."""
+        state = self._joined().get(number)
+        if state is not None:
+            with contextlib.suppress(OSError):
+                await self.scheduler.rpc(state.address).tender_finish_tasks()
+            # The news of its last task travels on another connection.
+            await asyncio.sleep(_STEP)
+            while state.address in self.scheduler.workers:
+                if self._staying() or not state.has_what:
+                    await self.scheduler.retire_workers([state.address], close_workers=True)
+                elif self._wanted == 0:
+                    await self.scheduler.remove_worker(state.address, expected=True, stimulus_id="tender-scale")
+                await asyncio.sleep(_STEP)
+        self._bridge.send("release", worker=number, seconds=0 if state is None else _EXIT_PATIENCE)

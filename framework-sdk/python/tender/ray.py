@@ -1,0 +1,168 @@
+"""A private Ray cluster, with its nodes on Tender."""
+
+import contextlib
+import secrets
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.core.generated.autoscaler_pb2 import DrainNodeReason
+
+from tender import _environment, _lifetime
+from tender._bridge import Bridge, Options
+from tender._native import TenderError
+
+__all__ = ["cluster"]
+
+# How often Ray's nodes are looked at, in seconds.
+_STEP = 0.25
+
+
+@contextlib.contextmanager
+def cluster(
+    workers: int = 1,
+    *,
+    min_workers: int | None = None,
+    name: str = "ray",
+    init: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Iterator[Any]:
+    """Runs a Ray cluster for the length of a `with` block, and connects this process to it.
+
+    Its head runs beside this process and takes no work. Nodes that are lost are replaced, and one that Tender wants
+    back takes no more work and leaves once it is idle. Only processes that have this run's token can connect.
+
+    Args:
+        workers: How many nodes it has, each of which is a task.
+        min_workers: How many must have joined before the block begins. The default is all.
+        name: The framework's name.
+        init: Further arguments for `ray.init`, such as `runtime_env`.
+        options: Those of an `Executor`: cluster, pool, priority, labels, cpus, mem (by default 2GiB), gpus, constraints,
+            python, image, here, env, secrets and files.
+
+    Yields:
+        What `ray.init` has returned.
+    """
+    least = workers if min_workers is None else min_workers
+    if not 0 <= least <= workers or workers < 1:
+        raise ValueError("workers must be at least 1, and no less than min_workers")
+    if ray.is_initialized():
+        raise TenderError("Ray is already connected in this process; call ray.shutdown() first")
+    settings = Options(name=name, **options)
+    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(), "RAY_USAGE_STATS_ENABLED": "0"}
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(_reread_variables)
+        stack.enter_context(_environment.changed(variables))
+        _reread_variables()
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+        stack.callback(ray.shutdown)
+        bridge = Bridge(settings)
+        nodes = _Nodes(bridge)
+        stack.push(lambda _kind, error, _traceback: nodes.close(_lifetime.exit_status(error)))
+
+        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "_memory": 0, **(init or {})}
+        context = ray.init("local", _node_ip_address=bridge.host, _temp_dir=directory, **head)
+        variables |= {"TENDER_RAY_HEAD": context.address_info["gcs_address"], "TENDER_RAY_GPUS": str(settings.gpus)}
+        bridge.define(Path(__file__).with_name("_ray_node.py").read_text(), variables)
+        nodes.start(workers)
+        nodes.wait_for(least)
+        yield context
+
+
+def _reread_variables() -> None:
+    """Ray reads its settings and its token once, which may have been when it was imported."""
+    ray._raylet.Config.initialize("")
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+class _Nodes:
+    """Keeps Tender and Ray in step about the nodes, on threads of its own."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._changed = threading.Condition()
+        self._is_closed = False
+        self._failure: TenderError | None = None
+        # Ray's id for each worker that has joined and is alive.
+        self._joined: dict[int, str] = {}
+        # The seconds that each worker which Tender wants back has left, if it has a deadline.
+        self._recalled: dict[int, float | None] = {}
+        self._follower = threading.Thread(target=self._follow, name="tender-ray", daemon=True)
+
+    def start(self, workers: int) -> None:
+        self._bridge.send("want", workers=workers)
+        threading.Thread(target=self._listen, name="tender-ray-reports", daemon=True).start()
+        self._follower.start()
+
+    def wait_for(self, workers: int) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._failure or len(self._joined) >= workers)
+            if self._failure:
+                raise self._failure
+
+    def close(self, status: int | None) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        if self._follower.is_alive():
+            self._follower.join()
+        self._bridge.send("want", workers=0)
+        # A node would not notice its head's end for a minute.
+        for number in self._joined:
+            self._bridge.send("release", worker=number, seconds=0)
+        self._bridge.close(1 if self._failure else status)
+
+    def _listen(self) -> None:
+        try:
+            for report in self._bridge.reports():
+                with self._changed:
+                    if report["type"] == "retire":
+                        self._recalled[report["worker"]] = report["seconds"]
+                    else:
+                        self._recalled.pop(report["worker"], None)
+        except TenderError as error:
+            with self._changed:
+                if not self._is_closed:
+                    self._failure = error
+                    self._changed.notify_all()
+                    if self._joined:
+                        print(f"tender: Ray gets no more nodes: {error}", file=sys.stderr)
+
+    def _follow(self) -> None:
+        while True:
+            with self._changed:
+                if self._changed.wait_for(lambda: self._is_closed, _STEP) or not ray.is_initialized():
+                    return
+            alive = [
+                (node["NodeName"].partition("worker-")[2], node["NodeID"]) for node in ray.nodes() if node["Alive"]
+            ]
+            joined = {int(number): node for number, node in alive if number.isdigit()}
+            for number in joined.keys() - self._joined.keys():
+                # What a node holds is not known here, so none counts as idle.
+                self._bridge.send("load", worker=number, load=1)
+                self._bridge.send("ready", worker=number)
+            for number in self._joined.keys() - joined.keys():
+                self._bridge.send("release", worker=number, seconds=0)
+            with self._changed:
+                self._joined, recalled, self._recalled = joined, self._recalled, {}
+                self._changed.notify_all()
+            for number, seconds in recalled.items():
+                self._drain(number, seconds)
+
+    def _drain(self, number: int, seconds: float | None) -> None:
+        """Has a node take no more work, and leave once it has no task, no actor and no object."""
+        node = self._joined.get(number)
+        self._bridge.send("release", worker=number, seconds=0 if node is None else None)
+        if node is not None:
+            deadline_ms = 0 if seconds is None else int((time.time() + seconds) * 1000)
+            reason = DrainNodeReason.DRAIN_NODE_REASON_PREEMPTION
+            with contextlib.suppress(ray.exceptions.RpcError):
+                ray._private.worker.global_worker.gcs_client.drain_node(
+                    node, reason, "Tender wants it back", deadline_ms
+                )

@@ -1,0 +1,91 @@
+import os
+import signal
+import time
+from operator import add
+
+import distributed
+import pytest
+from sites import command_lines, lines
+from support import until
+
+import tender
+from tender.dask import TenderCluster
+
+
+def noting(log):
+    def slow(number):
+        time.sleep(0.2)
+        with open(log, "a") as file:
+            print(number, file=file)
+        return number
+
+    return slow
+
+
+@pytest.mark.quick
+def test_workers_know_their_limits_and_give_way_with_their_data(site):
+    with TenderCluster(4, mem="1GiB") as cluster, distributed.Client(cluster) as client:
+        cluster.wait_for_workers(4)
+        limits = client.run(lambda dask_worker: (dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit))
+        assert list(limits.values()) == [(1, 2**30)] * 4
+        futures = client.map(noting(site.work / "ran"), range(80))
+        until(lambda: len(lines(site.work / "ran")) > 8)
+        site.make_room_for_a_gang()
+        assert client.submit(sum, futures).result() == sum(range(80))
+    assert len(lines(site.work / "ran")) == 80
+    assert site.framework("dask")["state"] == "finished"
+
+
+def test_a_drained_worker_hands_its_data_to_its_replacement(site):
+    with TenderCluster(1) as cluster, distributed.Client(cluster) as client:
+        cluster.wait_for_workers(1)
+        data = client.scatter(41)
+        (first,) = site.client.tasks()
+        site.ok("tender", "drain", first["agent"])
+        until(lambda: first["id"] not in [task["id"] for task in site.client.tasks()])
+        assert client.submit(add, data, 1).result() == 42
+
+
+def test_a_lost_worker_is_replaced(site):
+    with TenderCluster(1) as cluster, distributed.Client(cluster) as client:
+        (first,) = cluster.wait_for_workers(1) or client.run(os.getpid).values()
+        os.kill(first, signal.SIGKILL)
+        assert client.submit(os.getpid).result() != first
+
+
+def test_it_adapts_to_the_work_and_scales_by_hand(site):
+    with TenderCluster() as cluster, distributed.Client(cluster) as client:
+        adaptive = cluster.adapt(maximum=3)
+        assert client.gather(client.map(noting(site.work / "ran"), range(10))) == list(range(10))
+        until(lambda: site.running("dask") == 0)
+        adaptive.stop()
+        for workers in (2, 1):
+            cluster.scale(workers)
+            until(lambda: (site.running("dask"), len(cluster.scheduler.workers)) == (workers, workers))  # noqa: B023
+
+
+def test_nobody_without_the_key_can_connect(site):
+    with TenderCluster(1) as cluster:
+        cluster.wait_for_workers(1)
+        assert cluster.security.tls_client_key.splitlines()[1] not in command_lines()
+        certificate, key = tender._native.self_signed_certificate()
+        # This client trusts the cluster, so only the cluster's own check can stop it.
+        own = distributed.Security(
+            tls_ca_file=cluster.security.tls_ca_file, tls_client_cert=certificate, tls_client_key=key
+        )
+        for address in (cluster.scheduler_address, *cluster.scheduler.workers):
+            with pytest.raises(OSError):
+                distributed.Client(address, security=own, timeout=2)
+
+
+def test_a_worker_that_fits_no_agent_is_an_error(site):
+    with pytest.raises(tender.TenderError, match="smaller workers"), TenderCluster(1, mem="1TiB") as cluster:
+        cluster.wait_for_workers(1)
+    assert site.framework("dask")["state"] == "failed"
+
+
+def test_a_killed_driver_frees_its_workers(site):
+    script = site.script("import time, tender.dask\ncluster = tender.dask.TenderCluster(2)\ntime.sleep(600)")
+    until(lambda: site.running("dask") == 2)
+    script.kill()
+    until(lambda: site.framework("dask")["state"] == "killed")

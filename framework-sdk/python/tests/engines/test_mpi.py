@@ -1,0 +1,76 @@
+"""`tender run --mpi`. The quick test has the MPICH of this Python; the others have Debian's two MPIs."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from sites import command_lines
+from support import until
+
+RUN = ["tender", "run", "--mpi", "--here", "--mem", 512]
+
+
+@pytest.mark.quick
+def test_ranks_on_two_hosts_are_one_world_and_each_is_in_its_own_task(site):
+    program = site.write(
+        "world.py",
+        """
+        import os, sys
+        from mpi4py.MPI import COMM_WORLD as world
+        assert world.rank == int(os.environ["TENDER_TASK_INDEX"])
+        tasks = set(world.allgather(os.environ["TENDER_TASK_ID"]))
+        print(world.size, len(tasks), world.bcast(sys.stdin.read()))
+        """,
+    )
+    out = site.ok(*RUN, "--count", 4, "--tag", "--", "python", program, input="typed")
+    assert sorted(out.splitlines()) == [f"[{rank}] 4 4 typed" for rank in range(4)]
+
+
+class Mpi:
+    """One of Debian's MPIs, as if it were the only one, with `ranks.c` built for it."""
+
+    def __init__(self, family, directory):
+        (directory / family).mkdir()
+        (directory / family / "mpirun").symlink_to(shutil.which(f"mpirun.{family}"))
+        self.env = {**os.environ, "PATH": f"{directory / family}:{os.environ['PATH']}"}
+        self.program = directory / family / "ranks"
+        source = Path(__file__).with_name("ranks.c")
+        subprocess.run([f"mpicc.{family}", "-Wall", "-Wextra", "-Werror", "-o", self.program, source], check=True)
+
+
+@pytest.fixture(params=["mpich", "openmpi"])
+def mpi(request, site):
+    return Mpi(request.param, site.work)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_the_world_has_the_size_of_the_gang_and_a_machines_ranks_share_memory(site, mpi, count):
+    done = site.call(*RUN, "--count", count, "--", mpi.program, env=mpi.env)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines() == [f"world {count}, node {min(count, 2)}"] * count
+
+
+@pytest.mark.parametrize(("deed", "status"), [("exit", 7), ("abort", 7), ("crash", 128 + 9)])
+def test_a_rank_that_fails_ends_the_job_with_its_status(site, mpi, deed, status):
+    done = site.call(*RUN, "--count", 4, "--", mpi.program, deed, env=mpi.env)
+    assert "world 4" in done.stdout
+    assert done.returncode == status, done.stderr
+    until(lambda: "help-mpi" not in command_lines())
+
+
+def test_a_program_for_the_other_mpi_fails_and_does_not_run_alone(site):
+    mpich, openmpi = Mpi("mpich", site.work), Mpi("openmpi", site.work)
+    for launcher, program in [(mpich, openmpi), (openmpi, mpich)]:
+        done = site.call(*RUN, "--count", 2, "--", program.program, env=launcher.env)
+        assert done.returncode != 0 and "world" not in done.stdout
+        assert "this-program-is-for" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [(["--env", "PATH=/nowhere", "--", "/bin/true"], "no mpirun"), (["--", "absent"], '"absent"')]
+)
+def test_what_is_missing_is_said_once(site, words, message):
+    done = site.call(*RUN, "--count", 3, *words)
+    assert (done.returncode, done.stderr.count(message)) == (127, 1), done.stderr

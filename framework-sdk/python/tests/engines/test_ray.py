@@ -1,0 +1,65 @@
+import os
+import sys
+
+import pytest
+import ray
+from sites import command_lines
+from support import until
+
+import tender.ray
+
+
+def task_id():
+    return ray.get(ray.remote(lambda: os.environ["TENDER_TASK_ID"]).remote())
+
+
+def is_gone():
+    return not any(name in command_lines() for name in ("raylet", "gcs_server", "ray::"))
+
+
+@pytest.mark.quick
+def test_work_runs_in_tasks_and_nothing_is_left(site):
+    with tender.ray.cluster(workers=2, cpus=2):
+        assert ray.cluster_resources()["CPU"] == 4
+        assert task_id() in [task["id"] for task in site.client.tasks()]
+        assert os.environ["RAY_AUTH_TOKEN"] not in command_lines()
+    assert site.framework("ray")["state"] == "finished"
+    until(is_gone)
+
+
+def test_a_lost_node_is_replaced(site):
+    with tender.ray.cluster():
+        first = task_id()
+        site.ok("tender", "kill", first)
+        until(lambda: first not in [task["id"] for task in site.client.tasks()])
+        assert task_id() != first
+
+
+def test_idle_nodes_give_way(site):
+    with tender.ray.cluster(workers=2, cpus=2):
+        site.make_room_for_a_gang()
+        assert task_id()
+
+
+def test_two_clusters_share_a_machine_and_neither_admits_the_other(site):
+    other = site.script(
+        """
+        import time, tender.ray
+        with tender.ray.cluster(name="other", constraints=["name=a1"]) as context:
+            print(context.address_info["gcs_address"], flush=True)
+            time.sleep(600)
+        """
+    )
+    address = other.stdout.readline().strip()
+    with tender.ray.cluster(constraints=["name=a1"]):
+        assert task_id().startswith(site.framework("ray")["id"] + ".")
+        stranger = site.call(sys.executable, "-c", f"import ray; ray.init('{address}')")
+        assert stranger.returncode != 0 and "token" in stranger.stderr.lower()
+    other.kill()
+    until(lambda: site.framework("other")["state"] == "killed")
+    until(is_gone)
+
+
+def test_a_node_that_fits_no_agent_is_an_error(site):
+    with pytest.raises(tender.TenderError, match="smaller workers"), tender.ray.cluster(cpus=64):
+        pass
