@@ -29,13 +29,15 @@ class Site:
 
     def start_daemons(self):
         policy = self.write("policy.toml", POLICY)
-        self.start("tender-master", "--dir", self.access_file.parent, "--listen", f"{MASTER}:5050", "--policy", policy)
+        self.start("tender-master", "--dir", self.access_file.parent, "--listen", f"{MASTER}:5050", "--policy", policy, "--log-level", "warn")
         joining = self.access_file.with_name("agent-access.toml")
         until(lambda: joining.exists() and self.access_file.exists())
-        for name in HOSTS:
+        for name, address in HOSTS.items():
             flags = ["--dir", self.directory / name, "--name", name, "--access", joining]
-            flags += ["--resources", "cpus:2;mem:8GiB", "--env", "GLOO_SOCKET_IFNAME=wire"]
-            self.start("nsenter", f"--net=/run/netns/{name}", "tender-agent", *flags)
+            flags += ["--resources", "cpus:2;mem:8GiB", "--env", "GLOO_SOCKET_IFNAME=wire", "--log-level", "error"]
+            # Open MPI tells machines apart by their names, and an address is a name that needs no server.
+            named = ["unshare", "--uts", "sh", "-c", f'hostname {address} && exec "$@"', "sh"]
+            self.start("nsenter", f"--net=/run/netns/{name}", *named, "tender-agent", *flags)
         until(lambda: len(self.client.agents()) == len(HOSTS))
 
     def write(self, name, text):

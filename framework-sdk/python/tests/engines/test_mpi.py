@@ -1,7 +1,6 @@
 """`tender run --mpi`. The quick test has the MPICH of this Python; the others have Debian's two MPIs."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from sites import command_lines
 from support import until
 
-RUN = ["tender", "run", "--mpi", "--here", "--mem", 512]
+RUN = ["tender", "run", "--mpi", "--here", "--mem", 200]
 
 
 @pytest.mark.quick
@@ -33,7 +32,8 @@ class Mpi:
 
     def __init__(self, family, directory):
         (directory / family).mkdir()
-        (directory / family / "mpirun").symlink_to(shutil.which(f"mpirun.{family}"))
+        (directory / family / "mpirun").write_text(f'#!/bin/sh\nexec /usr/bin/mpirun.{family} "$@"\n')
+        (directory / family / "mpirun").chmod(0o755)
         self.env = {**os.environ, "PATH": f"{directory / family}:{os.environ['PATH']}"}
         self.program = directory / family / "ranks"
         source = Path(__file__).with_name("ranks.c")
@@ -47,9 +47,8 @@ def mpi(request, site):
 
 @pytest.mark.parametrize("count", [1, 4])
 def test_the_world_has_the_size_of_the_gang_and_a_machines_ranks_share_memory(site, mpi, count):
-    done = site.call(*RUN, "--count", count, "--", mpi.program, env=mpi.env)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.splitlines() == [f"world {count}, node {min(count, 2)}"] * count
+    out = site.ok(*RUN, "--count", count, "--", mpi.program, env=mpi.env)
+    assert out.splitlines() == [f"world {count}, node {min(count, 2)}"] * count
 
 
 @pytest.mark.parametrize(("deed", "status"), [("exit", 7), ("abort", 7), ("crash", 128 + 9)])

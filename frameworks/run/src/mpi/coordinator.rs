@@ -28,8 +28,11 @@ const LAST_PATIENCE: Duration = Duration::from_secs(5);
 enum Question {
     /// The rank's task awaits its stand-in. The answer is the command of the daemon that the task is to run, if any.
     Join(usize),
-    /// `mpirun` wants a node to run this command.
+    /// `mpirun` wants a node to run this command. The answer waits until the daemon has started a stand-in, since Hydra
+    /// takes an earlier end of its launch agent for a failure.
     Launch(usize, String),
+    /// The node's daemon has started a stand-in.
+    Up(usize),
     /// The rank has ended with this status. The answer is whether that is the cause of the job's failure.
     Ended(usize, u8),
 }
@@ -72,6 +75,11 @@ async fn answer(peer: Peer, plan: Arc<Plan>, progress: watch::Sender<Progress>) 
         }
         Question::Launch(node, command) => {
             progress.send_modify(|progress| progress.launch(node, command));
+            progress.subscribe().wait_for(|progress| progress.is_up(node)).await?;
+            encoding::encode(&())
+        }
+        Question::Up(node) => {
+            progress.send_modify(|progress| progress.set_up(node));
             encoding::encode(&())
         }
         Question::Ended(rank, status) => {
@@ -102,6 +110,13 @@ pub(super) async fn launch(plan: &Plan, words: &[String]) -> Result<()> {
         .context("mpirun has named no node of this job")?;
     ask::<()>(plan, Question::Launch(node, words.collect::<Vec<_>>().join(" "))).await;
     Ok(())
+}
+
+/// Says that the daemon which this rank's task runs, if it runs one, has started a stand-in.
+pub(super) async fn report_daemon(plan: &Plan, rank: usize) {
+    if let Some(node) = plan.node_led_by(rank) {
+        ask::<()>(plan, Question::Up(node)).await;
+    }
 }
 
 /// Reports a rank's end, and says whether that is the cause of the job's failure.

@@ -56,6 +56,7 @@ impl Mpirun {
                 for (prefix, launcher) in [("OMPI_MCA_plm", "rsh"), ("PRTE_MCA_plm", "ssh")] {
                     command.env(prefix, launcher).env(format!("{prefix}_{launcher}_agent"), agent);
                     command.env(format!("{prefix}_{launcher}_no_tree_spawn"), "1");
+                    command.env(format!("{prefix}_{launcher}_num_concurrent"), plan.nodes.len().to_string());
                 }
                 command.args(["--allow-run-as-root", "--leave-session-attached", "--bind-to", "none"]);
                 command.args(["--map-by", "slot", "--host", &nodes]);

@@ -20,6 +20,8 @@ pub(super) struct Progress {
     joined: HashSet<usize>,
     /// The command that starts each node's daemon.
     daemons: HashMap<usize, String>,
+    /// The nodes whose daemons have reached `mpirun`.
+    up: HashSet<usize>,
     succeeded: HashSet<usize>,
     cause: Option<Cause>,
 }
@@ -43,6 +45,14 @@ impl Progress {
 
     pub(super) fn daemon(&self, node: usize) -> Option<&String> {
         self.daemons.get(&node)
+    }
+
+    pub(super) fn set_up(&mut self, node: usize) {
+        self.up.insert(node);
+    }
+
+    pub(super) fn is_up(&self, node: usize) -> bool {
+        self.up.contains(&node)
     }
 
     pub(super) fn rank_ended(&mut self, rank: usize, status: u8) {

@@ -97,6 +97,7 @@ async fn be_rank(
     program: &mut Option<Child>,
 ) -> Result<(), Failure> {
     let mut stand_in = blocking(|| door.admit()).await?;
+    coordinator::report_daemon(plan, rank).await;
     let failure = match start(words, &stand_in, rank) {
         Ok(child) => match shell_status(program.insert(child).wait().await?) {
             // `mpirun` has given the job up already, and its status says why.

@@ -2,7 +2,7 @@
 //!
 //! Task by task, it imagines the framework that is furthest above its share making room for the one that is
 //! furthest below, for as long as that leaves the two in the same order. Only capacity that the waiting task could
-//! use is asked for.
+//! use is asked for, and for a gang only if that makes room for all of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,8 +10,9 @@ use std::time::Duration;
 use tender_protocol::{AgentId, Amount, FrameworkId, Kind, PoolPath, Quantities, Time, limits};
 
 use super::Allocator;
-use super::units::DemandUnit;
-use crate::amounts::{minus, plus};
+use super::units::{DemandUnit, Members};
+use crate::account::Account;
+use crate::amounts::{add_tasks, minus, plus};
 use crate::pace::Pace;
 use crate::policy::Ratio;
 use crate::tree::{NodeId, Shares};
@@ -33,6 +34,7 @@ pub(super) struct Reviews {
 }
 
 /// One review, with the cluster as it would be after the moves so far.
+#[derive(Clone)]
 struct Review<'a> {
     allocator: &'a Allocator,
     shares: Shares,
@@ -93,9 +95,9 @@ impl<'a> Review<'a> {
     fn run(mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
         let allocator = self.allocator;
         let units = allocator.unsatisfied.iter().flat_map(|&id| allocator.waiting_units(id, now));
-        // Capacity for part of a gang would be of no use, and capacity that is there and is not taken is not wanted.
+        // Capacity that is there and is not taken is not wanted.
         let lacks_capacity = |unit: &DemandUnit<'_>| {
-            !unit.is_gang && !allocator.has_agent_for(unit.framework, unit.members[0].shape)
+            unit.is_gang || !allocator.has_agent_for(unit.framework, unit.members[0].shape)
         };
         let place = |shares: &Shares, unit: &DemandUnit<'_>| {
             (shares.fullness(unit.node), unit.framework, unit.demand)
@@ -106,7 +108,9 @@ impl<'a> Review<'a> {
         while let Some((_, (tasks, unit))) =
             queue.pop_first().filter(|&((fullness, ..), _)| fullness < Ratio::ONE)
         {
-            if self.make_room(&unit).is_some() && tasks > 1 {
+            if unit.is_gang {
+                self.make_room_for_gang(&unit);
+            } else if self.make_room(&unit, &unit.members[0]).is_some() && tasks > 1 {
                 queue.insert(place(&self.shares, &unit), (tasks - 1, unit));
             }
         }
@@ -121,10 +125,57 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// Finds capacity for one more task.
-    fn make_room(&mut self, unit: &DemandUnit<'_>) -> Option<()> {
+    /// Finds capacity for all the members that a gang found none for at its last turn, or changes nothing.
+    fn make_room_for_gang(&mut self, unit: &DemandUnit<'_>) -> Option<()> {
         let allocator = self.allocator;
-        let task = &unit.members[0];
+        self.holders.first()?;
+        // The copy takes about a step for each framework.
+        self.steps = self.steps.checked_sub(allocator.frameworks.len().min(STEPS_PER_REVIEW / 8))?;
+        let mut trial = self.clone();
+        let placed = allocator.frameworks[&unit.framework].gangs[&unit.demand].placed;
+        let mut tasks =
+            unit.members.iter().rev().flat_map(|members| (0..members.count).map(move |_| members));
+        for task in tasks.by_ref().take(placed as usize) {
+            trial.shares.suppose(&allocator.tree, unit.node, |held| *held += task.resources.quantities());
+        }
+        if tasks.all(|task| trial.make_room(unit, task).is_some()) {
+            *self = trial;
+        } else {
+            self.steps = trial.steps;
+        }
+        Some(())
+    }
+
+    /// What a task could have on an agent without any move. For a gang that takes in what is held for it, and leaves out
+    /// the room of the members that are placed.
+    fn free_for(
+        &self,
+        unit: &DemandUnit<'_>,
+        task: &Members<'_>,
+        agent: AgentId,
+        account: &Account,
+    ) -> Quantities {
+        let mut free = task.requirements.available(account).quantities().clone();
+        if unit.is_gang {
+            let hold = self.allocator.holds.get(unit.framework, unit.demand);
+            for place in
+                hold.iter().flat_map(|hold| &hold.capacity.places).filter(|place| place.agent == agent)
+            {
+                free += place.got();
+            }
+            let shape = task.resources.quantities();
+            let fitting =
+                shape.iter().map(|(kind, amount)| free.get(&kind).milli() / amount.milli().max(1)).min();
+            let mut taken = Quantities::default();
+            add_tasks(&mut taken, shape, fitting.unwrap_or(0));
+            free -= &taken;
+        }
+        free
+    }
+
+    /// Finds capacity for one more task of a unit.
+    fn make_room(&mut self, unit: &DemandUnit<'_>, task: &Members<'_>) -> Option<()> {
+        let (allocator, shape) = (self.allocator, task.resources.quantities());
         let mut found = None;
         'search: for &(fullness, holder) in self.holders.iter().rev() {
             for (agent, account) in allocator.ledger.accounts_of(holder) {
@@ -140,22 +191,22 @@ impl<'a> Review<'a> {
                 let kept = given_before.map_or_else(|| used.clone(), |given| minus(used, given));
 
                 let scope = &task.requirements.scope;
-                let free = self.free.get(&(agent, scope.clone()));
-                let free = free.unwrap_or(task.requirements.available(account).quantities());
-                let Some(given) = part_that_makes_room(&kept, free, &unit.total) else { continue };
+                let free = self.free.get(&(agent, scope.clone())).cloned();
+                let free = &free.unwrap_or_else(|| self.free_for(unit, task, agent, account));
+                let Some(given) = part_that_makes_room(&kept, free, shape) else { continue };
                 let giver = &allocator.frameworks[&holder];
                 let all_given = (&giver.spec.pool, &plus(&given, &minus(used, &kept)));
-                if self.is_fair((giver.node, &given), unit)
+                if self.is_fair((giver.node, &given), (unit.node, shape))
                     && account.returning(&mut account.holdings.clone(), all_given, scope.as_ref()).is_empty()
                 {
-                    found = Some((fullness, holder, agent, minus(&plus(free, &given), &unit.total), given));
+                    found = Some((fullness, holder, agent, minus(&plus(free, &given), shape), given));
                     break 'search;
                 }
             }
         }
         let (fullness, holder, agent, free, given) = found?;
         self.shares.suppose(&allocator.tree, allocator.frameworks[&holder].node, |held| *held -= &given);
-        self.shares.suppose(&allocator.tree, unit.node, |held| *held += &unit.total);
+        self.shares.suppose(&allocator.tree, unit.node, |held| *held += shape);
         self.holders.remove(&(fullness, holder));
         self.list_if_above(holder);
         self.free.insert((agent, task.requirements.scope.clone()), free);
@@ -164,12 +215,16 @@ impl<'a> Review<'a> {
     }
 
     /// Whether a move leaves the giver's side at or above the taker's, which could otherwise be asked to undo it.
-    fn is_fair(&self, (holder, given): (NodeId, &Quantities), unit: &DemandUnit<'_>) -> bool {
+    fn is_fair(
+        &self,
+        (holder, given): (NodeId, &Quantities),
+        (waiter, shape): (NodeId, &Quantities),
+    ) -> bool {
         let (tree, shares) = (&self.allocator.tree, &self.shares);
-        let Some(giver) = tree.branch(holder, unit.node).last() else { return false };
-        let Some(taker) = tree.branch(unit.node, holder).last() else { return false };
+        let Some(giver) = tree.branch(holder, waiter).last() else { return false };
+        let Some(taker) = tree.branch(waiter, holder).last() else { return false };
         shares.fullness_with(giver, &minus(shares.held(giver), given))
-            >= shares.fullness_with(taker, &plus(shares.held(taker), &unit.total))
+            >= shares.fullness_with(taker, &plus(shares.held(taker), shape))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Who is told to give back what.
 
+use tender_protocol::Gang;
+
 use super::*;
 
 impl Cluster {
@@ -104,5 +106,33 @@ fn a_framework_that_declines_is_not_waiting() {
     cluster.hungry("b", "cpus:1");
     let offer = cluster.only_offer();
     cluster.decline(&offer, Filter::For(Duration::from_secs(60)));
+    assert_eq!(cluster.surpluses(), NOBODY);
+}
+
+impl Cluster {
+    fn waiting_gang(&mut self, pool: &str, shape: &str, members: u64) {
+        let id = self.framework(pool, demand(shape, 0));
+        let gang = Gang { demands: vec![(DemandId(1), demand(shape, members))], timeout: None };
+        assert_eq!(self.allocator.declare_gang(id, gang, true, self.now), Ok(None));
+    }
+}
+
+#[test]
+fn a_holder_is_asked_for_all_that_a_gang_still_lacks() {
+    let mut cluster = Cluster::new();
+    cluster.agent("cpus:4");
+    let holder = cluster.framework("a", demand("cpus:1", 4));
+    cluster.fill();
+    cluster.waiting_gang("b", "cpus:1", 2);
+    assert_eq!(cluster.surpluses(), ["0@0:cpus:2"]);
+    cluster.wait(Duration::from_secs(3));
+    cluster.end_oldest(holder);
+    assert_eq!(cluster.surpluses(), ["0@0:cpus:1"], "what is held for the gang counts once");
+}
+
+#[test]
+fn nothing_is_asked_for_a_gang_that_is_larger_than_its_share() {
+    let (mut cluster, _) = Cluster::taken_by_one(&[], "a", "cpus:4", "cpus:1");
+    cluster.waiting_gang("b", "cpus:1", 3);
     assert_eq!(cluster.surpluses(), NOBODY);
 }
