@@ -29,7 +29,17 @@ class Site:
 
     def start_daemons(self):
         policy = self.write("policy.toml", POLICY)
-        self.start("tender-master", "--dir", self.access_file.parent, "--listen", f"{MASTER}:5050", "--policy", policy, "--log-level", "warn")
+        self.start(
+            "tender-master",
+            "--dir",
+            self.access_file.parent,
+            "--listen",
+            f"{MASTER}:5050",
+            "--policy",
+            policy,
+            "--log-level",
+            "warn",
+        )
         joining = self.access_file.with_name("agent-access.toml")
         until(lambda: joining.exists() and self.access_file.exists())
         for name, address in HOSTS.items():

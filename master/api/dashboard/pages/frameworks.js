@@ -97,6 +97,7 @@ export async function framework({ id }) {
         ["Submitted", time(it.submitted)],
         ["Ended", !isLive && time(it.ended)],
         ["User", name(it.user)],
+        ["Its own page", isLive && ownPage(it.report.link)],
         ["Pool", poolEditor(it)],
         ["Priority", priorityEditor(it)],
         ["Finished", finished(it)],
@@ -242,4 +243,12 @@ function poolList() {
     { id: "pools" },
     knownPools.map((value) => h("option", { value })),
   );
+}
+
+/**
+ * A link to the page that a framework has published, such as Spark's UI. Only a web address becomes one.
+ * @param {string | undefined} url
+ */
+function ownPage(url) {
+  return url !== undefined && /^https?:\/\//.test(url) && h("a", { href: url, rel: "noreferrer" }, url);
 }
