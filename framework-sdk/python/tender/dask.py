@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ logger = logging.getLogger(__name__)
 # How often the scheduler's workers are looked at, and how long one that has left it has to exit, in seconds.
 _STEP = 0.1
 _EXIT_PATIENCE = 5
+# How long a worker that leaves keeps its data while no other is launched, which may need its very room.
+_PEER_PATIENCE = 30
 
 
 class _Adaptive(Adaptive):  # type: ignore[misc]
@@ -72,6 +75,7 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         self._bridge = Bridge(self._options)
         self.id = self._bridge.id
         self._closing = contextlib.AsyncExitStack()
+        self._closure: asyncio.Task[None] | None = None
         super().__init__(asynchronous=asynchronous, name=name, quiet=True)
         if not self.called_from_running_loop:
             self._loop_runner.start()
@@ -89,10 +93,11 @@ class TenderCluster(Cluster):  # type: ignore[misc]
 
     def scale_down(self, workers: Iterable[object]) -> None:
         """Gives up these of the workers in the `plan`."""
-        leaving = self.plan & set(workers)
+        plan = self.plan
+        leaving = plan & set(workers)
         for number in self._staying() & leaving:
             self._dismiss(number)
-        self._resize(self._wanted - len(leaving))
+        self._resize(min(self._wanted, len(plan - leaving)))
 
     @property
     def plan(self) -> set[object]:
@@ -103,10 +108,12 @@ class TenderCluster(Cluster):  # type: ignore[misc]
     requested = plan
 
     def close(self, timeout: float | None = None) -> Any:
-        closed = super().close(timeout)
-        if not self.asynchronous:
+        if self.asynchronous:
+            return self._close()
+        if self._loop_runner.is_started():
+            self.sync(self._close, callback_timeout=timeout)
             self._loop_runner.stop()
-        return closed
+        return None
 
     def __await__(self) -> Any:
         async def started() -> "TenderCluster":
@@ -119,6 +126,15 @@ class TenderCluster(Cluster):  # type: ignore[misc]
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._exit_status = _lifetime.exit_status(error)
         self.close()
+        self._raise_failure(error)
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._exit_status = _lifetime.exit_status(error)
+        await self._close()
+        self._raise_failure(error)
+
+    def _raise_failure(self, error: BaseException | None) -> None:
+        """Raises why the cluster has closed by itself, in place of what followed from that."""
         if self._failure is not None and error is not self._failure and not _lifetime.is_interruption(error):
             raise self._failure
 
@@ -143,12 +159,14 @@ class TenderCluster(Cluster):  # type: ignore[misc]
                 self.scheduler.address, connection_args=self.security.get_connection_args("client")
             )
             await super()._start()
+            self._bridge.define(
+                Path(__file__).with_name("_dask_worker.py").read_text(), self._variables(certificate, key)
+            )
         except BaseException:
             self._exit_status = 1
             await self._close()
             raise
 
-        self._bridge.define(Path(__file__).with_name("_dask_worker.py").read_text(), self._variables(certificate, key))
         self._bridge.send("want", workers=self._wanted)
         self._closing.callback(asyncio.create_task(self._follow()).cancel)
         threading.Thread(target=self._listen, name="tender-dask", daemon=True).start()
@@ -170,6 +188,11 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         }
 
     async def _close(self) -> None:
+        """Closes once, however many ask for it, and has each of them wait for that."""
+        self._closure = self._closure or asyncio.create_task(self._tear_down())
+        await asyncio.shield(self._closure)
+
+    async def _tear_down(self) -> None:
         _lifetime.remove(self._end)
         self._bridge.send("want", workers=0)
         await super()._close()
@@ -241,13 +264,16 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         self._wanted = workers
         if self.status == Status.running:
             self._bridge.send("want", workers=workers)
-            launched = self._loads.keys() - self._recalled - self._departures.keys()
-            by_use = sorted(launched, key=lambda number: (self._loads[number] is None, -(self._loads[number] or 0)))
-            for number in by_use[workers:]:
-                self._dismiss(number)
+            self._trim()
         done = asyncio.get_running_loop().create_future()
         done.set_result(None)
         return done
+
+    def _trim(self) -> None:
+        launched = self._loads.keys() - self._recalled - self._departures.keys()
+        by_use = sorted(launched, key=lambda number: (self._loads[number] is None, -(self._loads[number] or 0)))
+        for number in by_use[self._wanted :]:
+            self._dismiss(number)
 
     async def _follow(self) -> None:
         """Tells Tender what each worker is doing, and dismisses those that it wants back once their data can move."""
@@ -262,6 +288,8 @@ class TenderCluster(Cluster):  # type: ignore[misc]
                     self._bridge.send("load", worker=number, load=load)
                     self._bridge.send("ready", worker=number)
                 self._loads[number] = load
+            # A launch may have crossed a smaller wish, and a worker that is spared may have been replaced.
+            self._trim()
             has_peer = bool(self._staying())
             for number in self._recalled - self._departures.keys():
                 if has_peer or not self._loads[number]:
@@ -280,10 +308,13 @@ class TenderCluster(Cluster):  # type: ignore[misc]
                 await self.scheduler.rpc(state.address).tender_finish_tasks()
             # The news of its last task travels on another connection.
             await asyncio.sleep(_STEP)
+            alone_until = time.monotonic() + _PEER_PATIENCE
             while state.address in self.scheduler.workers:
                 if self._staying() or not state.has_what:
                     await self.scheduler.retire_workers([state.address], close_workers=True)
-                elif self._wanted == 0:
+                elif self._wanted == 0 or (
+                    self._loads.keys() <= self._departures.keys() and time.monotonic() > alone_until
+                ):
                     await self.scheduler.remove_worker(state.address, expected=True, stimulus_id="tender-scale")
                 await asyncio.sleep(_STEP)
         self._bridge.send("release", worker=number, seconds=0 if state is None else _EXIT_PATIENCE)

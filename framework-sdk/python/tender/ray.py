@@ -1,5 +1,6 @@
 """A private Ray cluster, with its nodes on Tender."""
 
+import _thread
 import contextlib
 import secrets
 import sys
@@ -21,6 +22,8 @@ __all__ = ["cluster"]
 
 # How often Ray's nodes are looked at, in seconds.
 _STEP = 0.25
+# How long the first nodes are waited for before the user is told.
+_JOIN_PATIENCE = 30
 
 
 @contextlib.contextmanager
@@ -64,7 +67,7 @@ def cluster(
         stack.callback(ray.shutdown)
         bridge = Bridge(settings)
         nodes = _Nodes(bridge)
-        stack.push(lambda _kind, error, _traceback: nodes.close(_lifetime.exit_status(error)))
+        stack.push(lambda _kind, error, _traceback: nodes.close(error))
 
         head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "_memory": 0, **(init or {})}
         context = ray.init("local", _node_ip_address=bridge.host, _temp_dir=directory, **head)
@@ -88,6 +91,8 @@ class _Nodes:
         self._bridge = bridge
         self._changed = threading.Condition()
         self._is_closed = False
+        # Whether the main thread is within the block, where only an interruption can end a wait for Ray.
+        self._is_interruptible = False
         self._failure: TenderError | None = None
         # Ray's id for each worker that has joined and is alive.
         self._joined: dict[int, str] = {}
@@ -102,11 +107,16 @@ class _Nodes:
 
     def wait_for(self, workers: int) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._failure or len(self._joined) >= workers)
+            if not self._changed.wait_for(lambda: self._failure or len(self._joined) >= workers, _JOIN_PATIENCE):
+                joined = f"{len(self._joined)} of {workers} Ray nodes have joined"
+                print(f"tender: {joined}; see `tender why {self._bridge.id}`, and min_workers", file=sys.stderr)
+                self._changed.wait_for(lambda: self._failure or len(self._joined) >= workers)
             if self._failure:
                 raise self._failure
+            self._is_interruptible = threading.current_thread() is threading.main_thread()
 
-    def close(self, status: int | None) -> None:
+    def close(self, error: BaseException | None) -> None:
+        """Ends the framework as this exception says, and raises the cause if that is the loss of every node."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -116,7 +126,10 @@ class _Nodes:
         # A node would not notice its head's end for a minute.
         for number in self._joined:
             self._bridge.send("release", worker=number, seconds=0)
-        self._bridge.close(1 if self._failure else status)
+        failure = None if self._joined else self._failure
+        self._bridge.close(1 if failure else _lifetime.exit_status(error))
+        if failure and error is not failure:
+            raise failure
 
     def _listen(self) -> None:
         try:
@@ -127,18 +140,29 @@ class _Nodes:
                     else:
                         self._recalled.pop(report["worker"], None)
         except TenderError as error:
-            with self._changed:
-                if not self._is_closed:
-                    self._failure = error
-                    self._changed.notify_all()
-                    if self._joined:
-                        print(f"tender: Ray gets no more nodes: {error}", file=sys.stderr)
+            self._fail(error)
+
+    def _fail(self, error: TenderError) -> None:
+        with self._changed:
+            if not self._is_closed:
+                self._failure = error
+                self._changed.notify_all()
+                if self._joined:
+                    print(f"tender: Ray gets no more nodes: {error}", file=sys.stderr)
 
     def _follow(self) -> None:
+        try:
+            self._keep_in_step()
+        except ray.exceptions.RayError as error:
+            self._fail(TenderError(f"Ray's head does not answer: {error}"))
+
+    def _keep_in_step(self) -> None:
         while True:
             with self._changed:
                 if self._changed.wait_for(lambda: self._is_closed, _STEP) or not ray.is_initialized():
                     return
+                if self._failure and not self._joined and self._is_interruptible:
+                    return _thread.interrupt_main()
             alive = [
                 (node["NodeName"].partition("worker-")[2], node["NodeID"]) for node in ray.nodes() if node["Alive"]
             ]

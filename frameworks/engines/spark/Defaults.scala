@@ -27,7 +27,9 @@ private[tender] object Defaults {
     conf.setIfMissing("spark.dynamicAllocation.enabled", (!conf.contains("spark.executor.instances")).toString)
     for (cores <- conf.getOption("spark.cores.max")) {
       val executors = (cores.toInt / conf.getInt("spark.executor.cores", 1)).max(1)
-      conf.setIfMissing("spark.dynamicAllocation.maxExecutors", executors.toString)
+      val isDynamic = conf.getBoolean("spark.dynamicAllocation.enabled", false)
+      val key = if (isDynamic) "spark.dynamicAllocation.maxExecutors" else "spark.executor.instances"
+      conf.setIfMissing(key, executors.toString)
     }
     // The first executors start while the program is still preparing its first job.
     val first = conf.getInt("spark.executor.instances", 2)

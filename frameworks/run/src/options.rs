@@ -173,7 +173,8 @@ fn take_surroundings(spec: &mut JobSpec) -> Result<()> {
     let mut own = environment::portable();
     own.retain(|(name, _)| name != "HOME" || spec.user.is_none());
     // A submitter that is itself in a gang has the variables of that one.
-    own.retain(|(name, _)| !spec.gang || !TORCH_VARIABLES.contains(&name.as_str()));
+    let is_nested = spec.gang && std::env::var_os("TENDER_GANG_HOSTS").is_some();
+    own.retain(|(name, _)| !is_nested || !TORCH_VARIABLES.contains(&name.as_str()));
     spec.env.splice(..0, own);
     Ok(())
 }

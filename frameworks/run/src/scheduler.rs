@@ -56,8 +56,9 @@ struct JobScheduler {
     first_index: Option<u64>,
     feeder: Feeder,
     collector: Collector,
-    /// The job's demand, which in a gang is that of task 0, and the demand for a gang's other members.
+    /// The job's demand. In a gang it may be for task 0 alone.
     demand: DemandId,
+    /// The demands for a gang's other members.
     gang_demands: Vec<DemandId>,
     shape: Resources,
     /// Whether the gang's next attempt is yet to be declared.

@@ -60,6 +60,7 @@ def test_it_adapts_to_the_work_and_scales_by_hand(site):
         until(lambda: site.running("dask") == 0)
         adaptive.stop()
         for workers in (2, 1):
+            cluster.scale(4)
             cluster.scale(workers)
             until(lambda: (site.running("dask"), len(cluster.scheduler.workers)) == (workers, workers))  # noqa: B023
 

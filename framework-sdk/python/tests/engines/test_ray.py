@@ -63,3 +63,10 @@ def test_two_clusters_share_a_machine_and_neither_admits_the_other(site):
 def test_a_node_that_fits_no_agent_is_an_error(site):
     with pytest.raises(tender.TenderError, match="smaller workers"), tender.ray.cluster(cpus=64):
         pass
+
+
+def test_a_block_whose_framework_is_killed_raises(site):
+    with pytest.raises(tender.TenderError), tender.ray.cluster():
+        site.ok("tender", "kill", "ray")
+        until(lambda: not site.client.tasks())
+        task_id()

@@ -1,10 +1,14 @@
 //! Cluster mode: the same `spark-submit`, in client mode, under a driver that the cluster runs.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tender_framework_base::detach::{self, Detach};
 use tender_framework_base::{fit_for_name, framework};
+use tender_sdk::program::about;
 use tender_sdk::{Access, Amount, Driver, FrameworkId, Kind, Resources};
 
 use super::DRIVE;
@@ -27,6 +31,29 @@ const PASSED_ON: [&str; 7] = [
 const LEAST_OVERHEAD: u64 = 384;
 const PYTHON_MEM: u64 = 512;
 
+/// The settings that Spark will find, some of which are needed before it runs.
+struct Settings<'a> {
+    arguments: &'a Arguments,
+    of_file: HashMap<String, String>,
+}
+
+impl Settings<'_> {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.arguments.setting(key).or_else(|| Some(self.of_file.get(key)?.trim()))
+    }
+}
+
+/// Reads the properties file that the line names, or else Spark's own if it has one.
+fn read_properties(arguments: &Arguments, spark: &Installation) -> Result<HashMap<String, String>> {
+    let dir = spark.variable("SPARK_CONF_DIR").map_or_else(|| spark.home.join("conf"), PathBuf::from);
+    let own = Some(dir.join("spark-defaults.conf")).filter(|path| path.exists());
+    let Some(path) = arguments.option("--properties-file").map(PathBuf::from).or(own) else {
+        return Ok(HashMap::new());
+    };
+    let file = File::open(&path).map_err(about("cannot read", &path))?;
+    java_properties::read(BufReader::new(file)).with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// Hands an application to the cluster, with the files of this machine that its command line names.
 pub(super) async fn submit(
     mut arguments: Arguments,
@@ -34,16 +61,16 @@ pub(super) async fn submit(
     plugin: &Path,
     access: &Access,
 ) -> Result<FrameworkId> {
+    let settings = Settings { arguments: &arguments, of_file: read_properties(&arguments, spark)? };
     let file = arguments.application().and_then(|path| path.rsplit('/').next());
-    let name =
-        arguments.option("--name").or(arguments.setting("spark.app.name")).or(arguments.option("--class"));
-    let pool = arguments.setting("spark.tender.pool").map(str::parse).transpose()?;
+    let name = arguments.option("--name").or(settings.get("spark.app.name")).or(arguments.option("--class"));
+    let pool = settings.get("spark.tender.pool").map(str::parse).transpose()?;
     let mut framework = framework(&fit_for_name(name.or(file).unwrap_or("spark")), pool.as_ref(), None);
-    if let Some(priority) = arguments.setting("spark.tender.priority") {
+    if let Some(priority) = settings.get("spark.tender.priority") {
         framework = framework.priority(priority.parse()?);
     }
 
-    let mut driver = Driver::this_program().file_in(PLUGIN_DIR, plugin).resources(resources(&arguments)?);
+    let mut driver = Driver::this_program().file_in(PLUGIN_DIR, plugin).resources(resources(&settings)?);
     driver = driver.keep_all_output().outstay_drains();
     for name in PASSED_ON {
         driver = spark.variable(name).into_iter().fold(driver, |driver, value| driver.env(name, value));
@@ -75,11 +102,12 @@ fn ship(name: &str, files: &mut Vec<(String, PathBuf)>) -> String {
     name
 }
 
-fn resources(arguments: &Arguments) -> Result<Resources> {
-    let cores = arguments.option("--driver-cores").or(arguments.setting("spark.driver.cores"));
-    let heap = arguments.option("--driver-memory").or(arguments.setting("spark.driver.memory"));
+fn resources(settings: &Settings<'_>) -> Result<Resources> {
+    let arguments = settings.arguments;
+    let cores = arguments.option("--driver-cores").or(settings.get("spark.driver.cores"));
+    let heap = arguments.option("--driver-memory").or(settings.get("spark.driver.memory"));
     let heap = mebibytes(heap.unwrap_or("1g"))?;
-    let overhead = arguments.setting("spark.driver.memoryOverhead").map(mebibytes).transpose()?;
+    let overhead = settings.get("spark.driver.memoryOverhead").map(mebibytes).transpose()?;
     let python = if arguments.is_python() { PYTHON_MEM } else { 0 };
     let mem = heap + overhead.unwrap_or(LEAST_OVERHEAD.max(heap / 10) + python);
     let cpus = Kind::Cpus.parse_amount(cores.unwrap_or("1"))?;
@@ -115,9 +143,18 @@ mod tests {
         ] {
             let arguments =
                 Arguments::parse(Tool::Submit, line.split(' ').map(String::from).collect()).unwrap();
-            assert_eq!(resources(&arguments).unwrap(), expected.parse().unwrap(), "{line}");
+            let settings = Settings { arguments: &arguments, of_file: HashMap::new() };
+            assert_eq!(resources(&settings).unwrap(), expected.parse().unwrap(), "{line}");
         }
         assert!(mebibytes("1.5g").is_err());
+    }
+
+    #[test]
+    fn the_command_line_overrides_the_properties_file() {
+        let arguments = Arguments::parse(Tool::Submit, ["-c", "a=line"].map(String::from).into()).unwrap();
+        let of_file = [("a".into(), "file".into()), ("b".into(), "8g ".into())].into();
+        let settings = Settings { arguments: &arguments, of_file };
+        assert_eq!(["a", "b", "c"].map(|key| settings.get(key)), [Some("line"), Some("8g"), None]);
     }
 
     #[test]

@@ -35,8 +35,9 @@ impl Progress {
         self.joined.insert(rank);
     }
 
-    pub(super) fn have_all_joined(&self) -> bool {
-        self.joined.len() == self.size
+    /// The first rank whose task has not joined.
+    pub(super) fn absent(&self) -> Option<usize> {
+        (0..self.size).find(|rank| !self.joined.contains(rank))
     }
 
     pub(super) fn launch(&mut self, node: usize, command: String) {

@@ -5,13 +5,15 @@ use std::future::pending;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tender_framework_base::shell_status;
+use tender_framework_base::{say, shell_status};
 use tender_sdk::program::{self, blocking};
 use tender_sdk::stop_signal;
 use tokio::process::{Child, Command};
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use super::family::{self, Mpirun};
 use super::launcher::{self, Launcher, PROGRAM_VARIABLE};
@@ -21,6 +23,8 @@ use super::{HELP, PROGRAM, Plan, coordinator};
 
 /// The status with which a shell says that it cannot find or run a program.
 const NOT_FOUND: u8 = 127;
+/// How long task 0 waits for the others before it says so.
+const JOIN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn sandbox() -> PathBuf {
     std::env::var_os("TENDER_SANDBOX").unwrap_or_default().into()
@@ -32,16 +36,18 @@ pub(super) async fn run(plan: &Plan, words: &[String]) -> Result<u8> {
     let (door, stop) = (Door::open(plan, rank)?, stop_signal()?);
     let progress = if rank == 0 { Some(coordinator::serve(plan).await?) } else { None };
     let (mut program, mut launcher) = (None, None);
-    let (daemon, on_daemon) = oneshot::channel();
+    let ((daemon, on_daemon), (is_up, on_up)) = (oneshot::channel(), oneshot::channel());
 
     let as_rank = async {
         let _ = daemon.send(coordinator::join(plan, rank).await);
-        be_rank(plan, rank, door, words, &mut program).await
+        let stand_in = blocking(|| door.admit()).await?;
+        let _ = is_up.send(());
+        be_rank(plan, rank, stand_in, words, &mut program).await
     };
     let as_host = async {
         match &progress {
             Some(progress) => host_mpirun(plan, progress, &mut launcher).await,
-            None => host_daemon(plan, rank, on_daemon.await.ok().flatten(), &mut launcher).await,
+            None => host_daemon(plan, rank, on_daemon.await.ok().flatten(), on_up, &mut launcher).await,
         }
     };
     let outcome = tokio::select! {
@@ -88,15 +94,14 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
     }
 }
 
-/// Runs the program once the stand-in has come.
+/// Runs the program in the stand-in's place.
 async fn be_rank(
     plan: &Plan,
     rank: usize,
-    door: Door,
+    mut stand_in: StandIn,
     words: &[String],
     program: &mut Option<Child>,
 ) -> Result<(), Failure> {
-    let mut stand_in = blocking(|| door.admit()).await?;
     coordinator::report_daemon(plan, rank).await;
     let failure = match start(words, &stand_in, rank) {
         Ok(child) => match shell_status(program.insert(child).wait().await?) {
@@ -156,7 +161,14 @@ async fn host_mpirun(
     fs::write(&agent, format!("#!/bin/sh\nexec \"${PROGRAM_VARIABLE}\" {HELP} launch -- \"$@\"\n"))?;
     fs::set_permissions(&agent, fs::Permissions::from_mode(0o700))?;
     let stand_in = format!("exec \"${PROGRAM_VARIABLE}\" {HELP} stand-in");
-    progress.subscribe().wait_for(Progress::have_all_joined).await?;
+    let mut joins = progress.subscribe();
+    if timeout(JOIN_PATIENCE, joins.wait_for(|progress| progress.absent().is_none())).await.is_err() {
+        let (Plan { host, ports, .. }, rank) = (plan, progress.borrow().absent().unwrap_or_default());
+        say(format_args!(
+            "still waiting for rank {rank}, which has not started, or cannot reach {host} on UDP ports {ports:?}"
+        ));
+        joins.wait_for(|progress| progress.absent().is_none()).await?;
+    }
 
     let command = mpirun.command(plan, &agent, &["/bin/sh", "-c", &stand_in]);
     let status = launcher.insert(Launcher::start(command)?).wait().await;
@@ -169,18 +181,19 @@ async fn host_mpirun(
     }
 }
 
-/// Runs a node's daemon to its end, if the task has one.
+/// Runs a node's daemon to its end, if the task has one. Once that is up, its failure is for `mpirun` to notice.
 async fn host_daemon(
     plan: &Plan,
     rank: usize,
     daemon: Option<String>,
+    mut on_up: oneshot::Receiver<()>,
     launcher: &mut Option<Launcher>,
 ) -> Result<(), Failure> {
     let Some(daemon) = daemon else { return Ok(()) };
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &daemon]);
     match launcher.insert(Launcher::start(command)?).wait().await {
-        0 => Ok(()),
-        status => Err(Failure::Exit(status).if_cause(plan, rank).await),
+        _ if on_up.try_recv().is_ok() => Ok(()),
+        status => Err(Failure::Exit(status.max(1)).if_cause(plan, rank).await),
     }
 }

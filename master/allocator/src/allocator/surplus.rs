@@ -128,7 +128,9 @@ impl<'a> Review<'a> {
     /// Finds capacity for all the members that a gang found none for at its last turn, or changes nothing.
     fn make_room_for_gang(&mut self, unit: &DemandUnit<'_>) -> Option<()> {
         let allocator = self.allocator;
-        self.holders.first()?;
+        if self.holders.is_empty() || allocator.tree.limit_in_the_way(unit.node, &unit.total).is_some() {
+            return None;
+        }
         // The copy takes about a step for each framework.
         self.steps = self.steps.checked_sub(allocator.frameworks.len().min(STEPS_PER_REVIEW / 8))?;
         let mut trial = self.clone();
