@@ -1,7 +1,7 @@
 //! `tender spark`: Spark's own tools, with Tender as their cluster manager.
 //!
 //! It finds the user's `installation`, has the `plugin` compiled for that, and runs the tool with the user's `arguments`.
-//! Meanwhile its `server` gives the plugin a [bridge](crate::bridge) to the executors' worker group. The plugin's source
+//! Meanwhile its `server` gives the plugin a [bridge] to the executors' worker group. The plugin's source
 //! is in the directory `spark`, beside `src`.
 
 mod arguments;
