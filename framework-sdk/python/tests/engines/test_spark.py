@@ -57,16 +57,17 @@ def test_executors_give_way_and_nothing_is_computed_twice(site, cause):
             with open("{ran}", "a") as log:
                 print(os.environ["TENDER_TASK_ID"], file=log)
             return number % 2, 1
-        sc = tender.spark.session("app", {{"spark.executor.instances": 2, "spark.executor.cores": 2}}).sparkContext
+        sc = tender.spark.session("app", {{"spark.executor.instances": 4}}).sparkContext
         print(sorted(sc.range(240, numSlices=240).map(note).reduceByKey(lambda a, b: a + b, 2).collect()))
         """
     )
-    until(lambda: len(set(lines(ran))) == 2)
+    # With two on each host, some blocks move to a neighbour.
+    until(lambda: len(set(lines(ran))) == 4)
     if cause == "drain":
         site.ok("tender", "drain", "a1")
-        until(lambda: site.running("app") == 1)
+        until(lambda: site.running("app") == 2)
     else:
-        site.ok("tender", "run", "--pool", "urgent" if cause == "preemption" else "other", "--cpus", 2, "--", "true")
+        site.ok("tender", "run", "--pool", "urgent" if cause == "preemption" else "other", "--", "true")
     assert len(lines(ran)) < 240
     go.touch()
     assert job.communicate()[0].strip() == "[(0, 120), (1, 120)]"
