@@ -56,3 +56,19 @@ async fn members_of_different_shapes_are_offered_together() {
         assert_eq!(driven.fate(task).await, "finished: exit code 0");
     }
 }
+
+#[tokio::test]
+async fn local_clusters_send_their_gangs_to_different_ports_and_keep_those() {
+    let scratch = Scratch::new();
+    let start = |dir| LocalCluster::builder().dir(scratch.path(dir)).start();
+    let port = |cluster: &LocalCluster| {
+        let mut job = scratch.script("--gang --count 1", "echo $MASTER_PORT");
+        job.env("TENDER_ACCESS", cluster.access_file());
+        scratch.spawn(job).succeeds()
+    };
+    let (first, second) = (start("first").await.unwrap(), start("second").await.unwrap());
+    let of_second = port(&second);
+    assert_ne!(port(&first), of_second);
+    drop((first, second));
+    assert_eq!(port(&start("second").await.unwrap()), of_second);
+}

@@ -13,8 +13,8 @@ use tender_sys::files;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::Builder;
 use crate::workers::Workers;
+use crate::{Builder, ports};
 
 /// Takes an operator's access and the cluster's directory, once it is up.
 type Ready = oneshot::Sender<(Access, PathBuf)>;
@@ -81,10 +81,9 @@ async fn run_agents(
     let open_agent = |number| {
         let (name, mut options) = (format!("local-{number}"), builder.agent.clone());
         options.name = Some(name.parse()?);
-        options.resources = Some(with_own_ports(options.resources.unwrap_or_default(), number));
-        Agent::open(&dir.join("agents").join(name), access.agent.clone(), options)
+        ports::open_agent(&dir.join("agents").join(name), access.agent.clone(), options)
     };
-    let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
+    let (agents, _claims): (Vec<_>, Vec<_>) = (0..builder.agents).map(open_agent).collect::<Result<_>>()?;
     let workers = Workers::resume(dir.join("workers"), access.agent.clone(), builder.agent.clone())?;
     let workers = tokio::task::spawn_local(workers.serve(calls, stopped(stop)));
     let home = dir.to_owned();
@@ -106,17 +105,6 @@ async fn run_agents(
     }
     stopped(stop).await;
     outcome.and(workers.await.context("the workers' provider has panicked"))
-}
-
-/// Adds ports to an agent's resources, unless they name some. The agents share a machine, so each has a range of its
-/// own, downwards from the usual one.
-fn with_own_ports(resources: String, agent: usize) -> String {
-    const RANGES: usize = 20;
-    if resources.split(';').any(|entry| entry.trim_start().starts_with("ports")) {
-        return resources;
-    }
-    let first = 31000 - 1001 * (agent % RANGES);
-    format!("ports:[{first}-{}];{resources}", first + 1000)
 }
 
 fn stopped(stop: &watch::Sender<bool>) -> impl Future<Output = ()> + use<> {

@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 mod host;
+mod ports;
 mod workers;
 
 use std::path::PathBuf;

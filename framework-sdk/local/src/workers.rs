@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tender_agent::{Agent, Options};
+use tender_agent::Options;
 use tender_core::ProviderCall;
 use tender_net::Access;
 use tender_policy::autoscale::Declaration;
@@ -14,6 +14,8 @@ use tender_sys::{blocking, files};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tracing::warn;
+
+use crate::ports;
 
 /// The file in a worker's directory that holds the format and the worker's [`Declaration`].
 const DECLARATION: &str = "declaration";
@@ -100,10 +102,11 @@ impl Workers {
         options.name = Some(name.clone());
         options.attributes = declaration.attributes.clone();
         options.resources = Some(declaration.resources.clone());
-        let agent = Agent::open(&dir, self.access.clone(), options)?;
+        let (agent, claim) = ports::open_agent(&dir, self.access.clone(), options)?;
         files::write_private(&dir.join(DECLARATION), &codec::fixed::encode(&(FORMAT, declaration)))?;
         let (stop, stopped) = oneshot::channel();
         let run = async move {
+            let _claim = claim;
             // The master marks a worker gone before it has it stopped.
             if let Some(error) = agent.run(stopped).await.err().filter(|error| !tender_agent::is_gone(error))
             {

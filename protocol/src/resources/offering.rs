@@ -1,6 +1,7 @@
 //! An agent's `--resources`: what it offers, and what it reserves for pools.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::Resources;
@@ -17,9 +18,12 @@ pub struct Offering {
 }
 
 impl Offering {
-    /// What every agent has, unless it names other ports.
+    /// The ports of every agent that names no others.
+    pub const DEFAULT_PORTS: RangeInclusive<u16> = 31000..=32000;
+
+    /// [`Offering::DEFAULT_PORTS`], as resources.
     pub fn default_ports() -> Resources {
-        Resources::default().with_ports([31000..=32000].into_iter().collect())
+        Resources::default().with_ports([Self::DEFAULT_PORTS].into_iter().collect())
     }
 
     /// Checks the text of an offering. It gives the text back, since `disk:0` and no word of the disk parse alike but
