@@ -4,6 +4,7 @@
 
 mod autoscale;
 mod bad_peers;
+mod bridge;
 mod cli;
 mod damage;
 mod dashboard;

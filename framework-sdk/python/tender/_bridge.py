@@ -12,7 +12,7 @@ from typing import Any
 from tender import _native, _program
 from tender._cluster import Cluster, access_file
 from tender._native import TenderError
-from tender._specs import AnyPath, require_lists
+from tender._specs import AnyPath, require_lists, require_one_place
 
 Report = dict[str, Any]
 
@@ -39,8 +39,7 @@ class Options:
 
     def __post_init__(self) -> None:
         require_lists(constraints=self.constraints, secrets=self.secrets, files=self.files)
-        if self.here and self.image is not None:
-            raise ValueError("an image has its own files, so it cannot be used with here=True")
+        require_one_place(self.here, self.image)
 
 
 class Bridge:
@@ -60,7 +59,6 @@ class Bridge:
                 "open", name=options.name, pool=options.pool, priority=options.priority, labels={**options.labels}
             )
             opened = self._helper.read()
-
         except BaseException:
             self._helper.close()
             raise

@@ -15,7 +15,7 @@ from tender import _lifetime, _modules, _native, _pickling
 from tender._cluster import Cluster, access_file
 from tender._functions import Functions, Prepared
 from tender._futures import Calls
-from tender._specs import AnyPath, Demand, Framework, Task, Workers, require_lists
+from tender._specs import AnyPath, Demand, Framework, Task, Workers, require_lists, require_one_place
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,8 +85,7 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("max_workers must be greater than 0")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        if here and image is not None:
-            raise ValueError("an image has its own files, so it cannot be used with here=True")
+        require_one_place(here, image)
         require_lists(files=files)
 
         command, runtime = _worker_command(python, image)

@@ -17,6 +17,11 @@ def require_lists(**values: object) -> None:
             raise TypeError(f"{name} must be a list, as in [{value!r}]")
 
 
+def require_one_place(here: bool, image: str | None) -> None:
+    if here and image is not None:
+        raise ValueError("an image has its own files, so it cannot be used with here=True")
+
+
 @dataclass(frozen=True)
 class Demand:
     """A number of tasks of one shape that a `Scheduler` has yet to launch.

@@ -286,7 +286,8 @@ class TenderCluster(Cluster):  # type: ignore[misc]
                     self._bridge.send("release", worker=number, seconds=_EXIT_PATIENCE)
                 elif load != told:
                     self._bridge.send("load", worker=number, load=load)
-                    self._bridge.send("ready", worker=number)
+                    if told is None:
+                        self._bridge.send("ready", worker=number)
                 self._loads[number] = load
             # A launch may have crossed a smaller wish, and a worker that is spared may have been replaced.
             self._trim()

@@ -136,6 +136,17 @@ impl Core {
         }
     }
 
+    pub(super) fn dismiss_all(&mut self, now: Instant, patience: Duration) {
+        self.wanted = 0;
+        // Nothing is kept, so nothing has to be chosen.
+        self.surplus.clear();
+        let kill_at = |member: &Member| if member.is_ready { now + patience } else { now };
+        let kills: Vec<_> = self.members.iter().map(|(&id, member)| (id, kill_at(member))).collect();
+        for (id, at) in kills {
+            self.dismiss(id, Fault::None, at);
+        }
+    }
+
     /// Stops counting on a worker, which is killed at `kill_at` unless it has ended by then.
     pub(super) fn dismiss(&mut self, id: TaskId, fault: Fault, kill_at: Instant) {
         let Some(member) = self.members.get_mut(&id) else { return };

@@ -133,6 +133,11 @@ impl WorkerGroup {
         self.core.dismiss(worker, Fault::None, Instant::now() + patience);
     }
 
+    /// Wants no more workers, and releases all. One that is not ready has nothing to finish, and is killed at once.
+    pub fn release_all(&mut self, patience: Duration) {
+        self.core.dismiss_all(Instant::now(), patience);
+    }
+
     /// Kills a worker that is of no use, as when it cannot be reached. If it was not ready, it has failed to start.
     pub fn give_up(&mut self, worker: TaskId) {
         self.core.dismiss(worker, Fault::Own, Instant::now());

@@ -215,3 +215,12 @@ fn a_shape_that_fits_nowhere_fails_only_a_group_that_never_ran() {
     old.core.waits_for(hopeless());
     assert_eq!((old.heard(), old.demand()), (vec!["end 0 Outside".into(), "wait".into()], 1));
 }
+
+#[test]
+fn when_all_are_released_only_those_that_are_ready_get_time_to_exit() {
+    let mut group = Group::running(&[1]);
+    let (starting, patience) = (group.launch(1), Duration::from_secs(5));
+    group.core.dismiss_all(group.now, patience);
+    assert_eq!((group.core.advance(group.now), group.demand()), (vec![starting], 0));
+    assert_eq!(group.core.advance(group.now + patience), [id(0)]);
+}

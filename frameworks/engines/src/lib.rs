@@ -6,4 +6,4 @@
 pub mod bridge;
 pub mod spark;
 
-mod address;
+mod route;

@@ -3,6 +3,9 @@
 mod browser;
 mod history;
 
+use serde_json::json;
+
+use crate::bridge::Engine;
 use crate::harness::{Scratch, until};
 use crate::web::{Server, answer};
 use browser::Browser;
@@ -192,4 +195,18 @@ fn the_autoscalers_decisions_are_shown_with_their_inputs() {
         browser.await_text("main", text);
     }
     assert_eq!(browser.count("main :is(img, script)"), 0);
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_framework_links_to_its_own_page_only_by_a_web_address() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let mut engine = Engine::start(&scratch, "cpus:1;mem:64", "true");
+    let mut browser = signed_in(&scratch);
+    browser.evaluate(&format!("location.hash = '#/frameworks/{}'", scratch.column("frameworks", "id")[0]));
+    for (link, anchors) in [("http://127.0.0.1:4040/jobs", 1), ("javascript:alert(1)", 0)] {
+        engine.send(&json!({"type": "publish", "facts": {"link": link}}));
+        browser.await_text("main", link);
+        assert_eq!(browser.count(&format!("a[href=\"{link}\"]")), anchors);
+    }
 }

@@ -42,7 +42,6 @@ enum Ending {
 /// A worker whose end has not been reported.
 struct Member {
     worker: Worker,
-
     /// The streams that it wrote to before it was ready. If it never is, they are only part of that error.
     early_streams: Vec<Output>,
     link: Option<AbortHandle>,
@@ -120,10 +119,7 @@ impl Supervisor {
         while let Ok(news) = news.try_recv() {
             self.hear(news);
         }
-        self.group.want(0);
-        for id in self.group.workers().map(|worker| worker.id).collect::<Vec<_>>() {
-            self.group.release(id, if self.group.is_ready(id) { EXIT_PATIENCE } else { Duration::ZERO });
-        }
+        self.group.release_all(EXIT_PATIENCE);
         while self.group.workers().len() > 0 {
             if self.ending == Some(Ending::Aborted) {
                 return Ok(());
@@ -170,7 +166,7 @@ impl Supervisor {
 
     fn disconnected(&mut self, id: TaskId, why: String) {
         let Some(member) = self.members.get(&id) else { return };
-        let how = describe(&member.worker, &why);
+        let how = workers::fate(&member.worker, &why);
         if !self.group.is_ready(id) {
             self.unreached.insert(member.worker.agent, (id, why));
         }
@@ -193,14 +189,12 @@ impl Supervisor {
                 let why = self.why_not_started(&worker, &status).await;
                 self.shared.report(Report::Note(why));
             }
-            Event::Waiting(why) => self.shared.report(Report::Note(format!("waiting for a worker: {why}"))),
-            Event::NoMaster => {
-                self.shared.report(Report::Note("waiting for a worker: no master answers".into()));
-            }
+            Event::Waiting(why) => self.shared.report(Report::Note(workers::delay(Some(why)))),
+            Event::NoMaster => self.shared.report(Report::Note(workers::delay(None))),
             Event::Failed(Failure::CannotStart { worker, status, .. }) => {
                 bail!(self.why_not_started(&worker, &status).await)
             }
-            Event::Failed(Failure::NoAgentFits(why)) => bail!("cannot start a worker: {why}"),
+            Event::Failed(Failure::NoAgentFits(why)) => bail!(workers::cannot_start(None, why)),
             _ => {}
         }
         Ok(())
@@ -261,7 +255,7 @@ impl Supervisor {
 
     fn ended(&mut self, worker: &Worker, fault: Fault, status: &Status) {
         self.forget(worker.id);
-        let how = describe(worker, &workers::cause(status));
+        let how = workers::fate(worker, &workers::cause(status));
         let is_cut_off = status.reason == Some(Reason::Exited(CUT_OFF));
         let loss =
             (fault == Fault::Own).then_some(if is_cut_off { Loss::Silence(&how) } else { Loss::Death(&how) });
@@ -273,10 +267,6 @@ impl Supervisor {
             Some((unreached, why)) if unreached == worker.id => why,
             _ => workers::why_not_started(self.group.scheduler(), status).await,
         };
-        format!("cannot start a worker on {}: {why}", worker.agent_name)
+        workers::cannot_start(Some(worker), why)
     }
-}
-
-fn describe(worker: &Worker, fate: &str) -> String {
-    format!("{} on {}: {fate}", worker.id, worker.agent_name)
 }

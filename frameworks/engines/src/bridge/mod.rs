@@ -15,7 +15,7 @@ use tender_sdk::workers::WorkerGroup;
 use tender_sdk::{Access, AccessError, Driver, Error, Refusal, Scheduler, stop_signal};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::address;
+use crate::route::Route;
 use line::Line;
 use messages::{Report, Request};
 use relay::Relay;
@@ -50,11 +50,11 @@ impl Spent {
 
 /// Serves the engine that has started this process, on the standard input and output.
 pub async fn run(access: Result<Access, AccessError>) -> Result<ExitCode> {
-    let access = match access {
-        Ok(access) => access,
-        Err(error) => return Ok(refuse(error.into()).await),
+    let route = match async { Route::find(access?).await }.await {
+        Ok(route) => route,
+        Err(error) => return Ok(refuse(error).await),
     };
-    let Some(spent) = serve(&access, tokio::io::stdin(), tokio::io::stdout(), stop_signal()?).await else {
+    let Some(spent) = serve(&route, tokio::io::stdin(), tokio::io::stdout(), stop_signal()?).await else {
         return Ok(ExitCode::FAILURE);
     };
     let status = if let Ending::Exited(status) = spent.ending { status } else { 1 };
@@ -73,7 +73,7 @@ pub(crate) async fn refuse(error: anyhow::Error) -> ExitCode {
 /// Serves one engine until it has ended or `stop` completes. It gives the framework, if there is one to end. An
 /// error is the last thing that the engine is told.
 pub(crate) async fn serve(
-    access: &Access,
+    route: &Route,
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
     stop: impl Future,
@@ -81,7 +81,7 @@ pub(crate) async fn serve(
     let mut bridge = Bridge { line: Line::new(input, output), scheduler: None, relay: None };
     let outcome = tokio::select! {
         biased;
-        outcome = bridge.converse(access) => outcome,
+        outcome = bridge.converse(route) => outcome,
         _ = stop => Ok(Ending::Killed),
     };
     if let Err(error) = &outcome {
@@ -105,18 +105,17 @@ struct Bridge {
 }
 
 impl Bridge {
-    async fn converse(&mut self, access: &Access) -> Result<Ending> {
+    async fn converse(&mut self, route: &Route) -> Result<Ending> {
         let framework = match self.line.request().await? {
             Some(Request::Open(framework)) => framework.build()?,
             Some(_) => bail!("the first request must be `open`"),
             None => return Ok(Ending::Killed),
         };
-        let host = address::of_this_machine(access).await?;
-        let (scheduler, events) = Scheduler::connect(access, framework).await?;
+        let (scheduler, events) = Scheduler::connect(&route.access, framework).await?;
         // Until it has a demand, a framework is offered everything.
         scheduler.suppress();
         self.scheduler = Some(scheduler.clone());
-        self.line.report(Report::Opened { framework: scheduler.id().to_string(), host }).await;
+        self.line.report(Report::Opened { framework: scheduler.id().to_string(), host: route.host }).await;
 
         let (demand, command) = match self.line.request().await? {
             Some(Request::Define(worker)) => worker.build(&scheduler).await?,

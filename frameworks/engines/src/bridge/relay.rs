@@ -49,10 +49,7 @@ impl Relay {
 
     /// Lets every worker go, and waits for their ends, unless the masters are away.
     pub(super) async fn wind_down(mut self) {
-        self.group.want(0);
-        for id in self.group.workers().map(|worker| worker.id).collect::<Vec<_>>() {
-            self.group.release(id, if self.group.is_ready(id) { EXIT_PATIENCE } else { Duration::ZERO });
-        }
+        self.group.release_all(EXIT_PATIENCE);
         let ends = async { while self.group.workers().len() > 0 && self.group.next().await.is_ok() {} };
         let _ = timeout(WIND_DOWN_TIMEOUT, ends).await;
     }
@@ -97,16 +94,16 @@ impl Relay {
             Event::Ended { worker, fault, status, .. } => {
                 self.tasks.remove(&worker.number);
                 self.numbers.remove(&worker.id);
-                let why = format!("{} on {}: {}", worker.id, worker.agent_name, workers::cause(&status));
+                let why = workers::fate(&worker, &workers::cause(&status));
                 Report::Ended { worker: worker.number, is_own_fault: fault == Fault::Own, why }
             }
             Event::Excluded { worker, status, .. } => {
                 Report::Note { text: self.why_not_started(&worker, &status).await }
             }
-            Event::Waiting(why) => Report::Note { text: format!("waiting for a worker: {why}") },
-            Event::NoMaster => Report::Note { text: "waiting for a worker: no master answers".into() },
+            Event::Waiting(why) => Report::Note { text: workers::delay(Some(why)) },
+            Event::NoMaster => Report::Note { text: workers::delay(None) },
             Event::Failed(Failure::NoAgentFits(why)) => {
-                Report::NoAgentFits { why: format!("cannot start a worker: {why}") }
+                Report::NoAgentFits { why: workers::cannot_start(None, why) }
             }
             Event::Failed(Failure::CannotStart { worker, status, .. }) => {
                 Report::CannotStart { why: self.why_not_started(&worker, &status).await }
@@ -117,6 +114,6 @@ impl Relay {
 
     async fn why_not_started(&mut self, worker: &Worker, status: &Status) -> String {
         let why = workers::why_not_started(self.group.scheduler(), status).await;
-        format!("cannot start a worker on {}: {why}", worker.agent_name)
+        workers::cannot_start(Some(worker), why)
     }
 }

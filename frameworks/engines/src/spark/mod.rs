@@ -24,6 +24,7 @@ use tender_sdk::{Access, AccessError, Driver, stop_signal};
 use tokio::process::{Child, Command};
 
 use crate::bridge::{self, Ending};
+use crate::route::Route;
 use arguments::{Arguments, MASTER, Tool};
 use installation::Installation;
 use server::{Server, Verdict};
@@ -66,8 +67,8 @@ pub async fn drive(access: Access) -> Result<ExitCode> {
 /// line of JSON, which master and variables to give Spark.
 pub async fn serve_session(access: Result<Access, AccessError>) -> Result<ExitCode> {
     let prepared = async {
-        let (spark, server) = (Installation::find()?, Server::bind(access?)?);
-        let env = server.environment(&spark, &plugin::compiled_for(&spark)?).await?;
+        let (spark, server) = (Installation::find()?, Server::bind(Route::find(access?).await?)?);
+        let env = server.environment(&spark, &plugin::compiled_for(&spark)?);
         Ok((server, env))
     };
     let (server, env) = match prepared.await {
@@ -95,8 +96,8 @@ async fn run_tool(
     plugin: &Path,
     access: Access,
 ) -> Result<ExitCode> {
-    let (server, mut command) = (Server::bind(access)?, tool(spark, arguments));
-    command.envs(server.environment(spark, plugin).await?);
+    let (server, mut command) = (Server::bind(Route::find(access).await?)?, tool(spark, arguments));
+    command.envs(server.environment(spark, plugin));
     if arguments.is_python() {
         command.env("TENDER_SPARK_PYTHON", "1");
     }

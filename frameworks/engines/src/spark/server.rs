@@ -5,15 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-use tender_sdk::Access;
+
 use tender_sdk::program::random_secret;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::installation::Installation;
-use crate::address;
 use crate::bridge::{self, Ending, Spent};
+use crate::route::Route;
 
 const SOCKET: &str = "bridge";
 
@@ -27,33 +27,29 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct Server {
-    access: Access,
+    route: Route,
     /// Only this user may enter it.
     dir: TempDir,
     listener: UnixListener,
 }
 
 impl Server {
-    pub(super) fn bind(access: Access) -> Result<Self> {
+    pub(super) fn bind(route: Route) -> Result<Self> {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let dir = tempfile::Builder::new().prefix("tender-").permissions(private).tempdir()?;
         let listener = UnixListener::bind(dir.path().join(SOCKET)).context("cannot listen in TMPDIR")?;
-        Ok(Server { access, dir, listener })
+        Ok(Server { route, dir, listener })
     }
 
     /// The variables with which Spark's tools load the plugin, and authenticate by a new secret.
-    pub(super) async fn environment(
-        &self,
-        spark: &Installation,
-        plugin: &Path,
-    ) -> Result<BTreeMap<String, String>> {
+    pub(super) fn environment(&self, spark: &Installation, plugin: &Path) -> BTreeMap<String, String> {
         let mut env = spark.env.clone();
         // System properties are the weakest of Spark's settings, so the user's own override these. Spark insists on a
         // secret among them, and prefers the one in the environment.
         let mut defaults = "-Dspark.authenticate=true -Dspark.authenticate.secret=see-environment".to_owned();
         defaults += " -Dspark.ui.killEnabled=false";
         if spark.variable("SPARK_LOCAL_IP").or(spark.variable("SPARK_LOCAL_HOSTNAME")).is_none() {
-            let host = address::of_this_machine(&self.access).await?;
+            let host = self.route.host;
             let host = if host.is_ipv6() { format!("[{host}]") } else { host.to_string() };
             env.insert("SPARK_LOCAL_HOSTNAME".into(), host.clone());
             env.insert("SPARK_LOCAL_IP".into(), host);
@@ -68,7 +64,7 @@ impl Server {
         }
         env.insert("_SPARK_AUTH_SECRET".into(), random_secret().0);
         env.insert("TENDER_SPARK_BRIDGE".into(), self.dir.path().join(SOCKET).display().to_string());
-        Ok(env)
+        env
     }
 
     /// Serves until `program` has ended, and then ends the frameworks that are left.
@@ -79,8 +75,9 @@ impl Server {
             tokio::select! {
                 ending = &mut program => break ending,
                 Ok((stream, _)) = self.listener.accept() => {
-                    let ((input, output), access, mut stop) = (stream.into_split(), self.access.clone(), stop.subscribe());
-                    bridges.spawn(async move { bridge::serve(&access, input, output, stop.changed()).await });
+                    let (input, output) = stream.into_split();
+                    let (route, mut stop) = (self.route.clone(), stop.subscribe());
+                    bridges.spawn(async move { bridge::serve(&route, input, output, stop.changed()).await });
                 }
                 Some(Ok(framework)) = bridges.join_next() => spent.extend(framework),
             }

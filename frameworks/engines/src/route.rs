@@ -1,4 +1,4 @@
-//! Where an engine's workers, which connect to their driver, can reach this machine.
+//! The way from an engine's driver to its cluster, and the way back for its workers.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,8 +8,21 @@ use tender_sdk::Access;
 use tender_sdk::client::Client;
 use tender_sdk::peer::address_towards;
 
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) access: Access,
+    /// Where workers can reach this machine.
+    pub(crate) host: IpAddr,
+}
+
+impl Route {
+    pub(crate) async fn find(access: Access) -> Result<Self> {
+        Ok(Route { host: own_address(&access).await?, access })
+    }
+}
+
 /// This machine's address on the way to the cluster. That is loopback only if the whole cluster is there.
-pub(crate) async fn of_this_machine(access: &Access) -> Result<IpAddr> {
+async fn own_address(access: &Access) -> Result<IpAddr> {
     let masters = access.masters().iter().filter_map(|master| master.rsplit_once(':'));
     if let Some(address) =
         beyond_loopback(masters.map(|(host, _)| host.trim_matches(['[', ']'])).collect()).await
