@@ -30,13 +30,9 @@ private[tender] final class TenderTaskScheduler(context: SparkContext) extends T
    * Spark takes a decommissioned executor's output for lost if that is still on its host, though another executor there
    * may have it now. So no host is named. Output that has not moved is missed when the stage ends, and computed then.
    */
-  override def createTaskSetManager(taskSet: TaskSet, maxFailures: Int): TaskSetManager = {
-    val usual = super.createTaskSetManager(taskSet, maxFailures)
-    // Streams have a manager of their own in later releases.
-    if (usual.getClass != classOf[TaskSetManager]) usual
-    else new TaskSetManager(this, taskSet, maxFailures, healthTrackerOpt) {
+  override def createTaskSetManager(taskSet: TaskSet, maxFailures: Int): TaskSetManager =
+    new TaskSetManager(this, taskSet, maxFailures, healthTrackerOpt) {
       override def executorLost(executor: String, host: String, reason: ExecutorLossReason): Unit =
         super.executorLost(executor, if (reason.isInstanceOf[ExecutorDecommission]) "" else host, reason)
     }
-  }
 }

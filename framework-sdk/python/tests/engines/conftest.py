@@ -1,6 +1,7 @@
 """A master on this host, and two agents on hosts of their own. `isolated` has made the switch between them."""
 
 import contextlib
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -27,6 +28,8 @@ def hosts():
 def site(hosts, monkeypatch):
     """A new cluster with two CPUs on each agent, which the test finds by default and must leave idle."""
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as processes:
+        # Other users could enter the folders of a real cluster.
+        os.chmod(directory, 0o755)
         site = Site(Path(directory), processes)
         monkeypatch.setenv("TENDER_ACCESS", str(site.access_file))
         monkeypatch.chdir(site.work)

@@ -10,6 +10,7 @@ import tender
 
 HOSTS = {"a1": "198.18.0.11", "a2": "198.18.0.12"}
 MASTER = "198.18.0.1"
+NOBODY = 65534
 # Nothing is preempted unless a framework asks for this pool.
 POLICY = """
 preempt_grace = "10s"
@@ -80,6 +81,17 @@ class Site:
     def framework(self, name):
         (found,) = [framework for framework in self.client.frameworks(all=True) if framework["name"] == name]
         return found
+
+    def assert_hidden_from_other_users(self, secret):
+        """Has another user search the processes and the new files for a secret, and look for sockets to write to."""
+        bait = self.write("bait", secret)
+        new = f"find /tmp /var/tmp /dev/shm {self.directory} -newer {self.work / 'policy.toml'}"
+        search = f"""
+            grep -lsFf <(cat) /proc/[0-9]*/{{cmdline,environ}} $({new} -type f -readable 2> /dev/null)
+            {new} -type s -writable 2> /dev/null
+        """
+        found = self.call("bash", "-c", search, input=secret, user=NOBODY, group=NOBODY, extra_groups=[]).stdout
+        assert set(found.split()) == {str(bait)}
 
     def make_room_for_a_gang(self):
         """Runs half the cluster's worth of another pool, which only frameworks that give way can let in."""

@@ -5,7 +5,7 @@ from operator import add
 
 import distributed
 import pytest
-from sites import command_lines, lines
+from sites import lines
 from support import until
 
 import tender
@@ -68,7 +68,11 @@ def test_it_adapts_to_the_work_and_scales_by_hand(site):
 def test_nobody_without_the_key_can_connect(site):
     with TenderCluster(1) as cluster:
         cluster.wait_for_workers(1)
-        assert cluster.security.tls_client_key.splitlines()[1] not in command_lines()
+        site.assert_hidden_from_other_users(cluster.security.tls_client_key.splitlines()[1])
+        listening = [
+            line.split()[3] for line in site.ok("ss", "--no-header", "--listening", "--tcp", "-n").splitlines()
+        ]
+        assert [f"tls://{it}" for it in listening if not it.startswith("127.")] == [cluster.scheduler_address]
         certificate, key = tender._native.self_signed_certificate()
         # This client trusts the cluster, so only the cluster's own check can stop it.
         own = distributed.Security(

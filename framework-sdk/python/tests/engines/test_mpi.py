@@ -1,10 +1,12 @@
 """`tender run --mpi`. The quick test has the MPICH of this Python; the others have Debian's two MPIs."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from images import libraries_of, write_image
 from sites import command_lines
 from support import until
 
@@ -57,6 +59,19 @@ def test_a_rank_that_fails_ends_the_job_with_its_status(site, mpi, deed, status)
     assert "world 4" in done.stdout
     assert done.returncode == status, done.stderr
     until(lambda: "help-mpi" not in command_lines())
+
+
+def test_ranks_run_in_an_image(site):
+    mpi = Mpi("mpich", site.work)
+    binaries = ["/bin/sh", "/usr/bin/mpirun.mpich", "/usr/bin/hydra_pmi_proxy", mpi.program]
+    paths = [*binaries, *libraries_of(*binaries, shutil.which("tender")), mpi.program.with_name("mpirun")]
+    image = write_image(site.work / "image", paths, {"Env": [f"PATH={mpi.program.parent}:/usr/bin"]})
+    out = site.ok("tender", "run", "--mpi", "--image", image, "--count", 4, "--", "ranks")
+    assert out.splitlines() == ["world 4, node 1"] * 4
+
+
+def test_an_uploaded_file_does_not_hide_a_program_of_its_name(site):
+    assert site.ok(*RUN, "--upload", site.write("echo", "data"), "--count", 1, "--", "echo", "ran") == "ran\n"
 
 
 def test_a_program_for_the_other_mpi_fails_and_does_not_run_alone(site):

@@ -22,7 +22,7 @@ def test_work_runs_in_tasks_and_nothing_is_left(site):
     with tender.ray.cluster(workers=2, cpus=2):
         assert ray.cluster_resources()["CPU"] == 4
         assert task_id() in [task["id"] for task in site.client.tasks()]
-        assert os.environ["RAY_AUTH_TOKEN"] not in command_lines()
+        site.assert_hidden_from_other_users(os.environ["RAY_AUTH_TOKEN"])
     assert site.framework("ray")["state"] == "finished"
     until(is_gone)
 

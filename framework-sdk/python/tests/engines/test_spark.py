@@ -1,10 +1,17 @@
 import os
 import re
+import shutil
 import subprocess
+import urllib.request
+from pathlib import Path
 
+import pyspark
 import pytest
-from sites import HOSTS, MASTER, command_lines, lines
+from images import libraries_of, write_image
+from sites import HOSTS, MASTER, lines
 from support import until
+
+import tender
 
 SUBMIT = ["tender", "spark", "submit"]
 START = """
@@ -98,6 +105,52 @@ def test_the_shells(site, tool, typed):
     assert len(site.client.tasks(all=True)) == 1
 
 
+def test_executors_run_in_an_image(site):
+    java, home = Path(shutil.which("java")).resolve().parents[1], Path(pyspark.__file__).parent
+    tools = [f"/usr/bin/{name}" for name in ("bash", "env", "dirname", "head", "ls", "rm", "chmod")]
+    libraries = libraries_of(*tools, *java.glob("lib/*/libjvm.so"), java / "bin/java")
+    config = {"Env": [f"PATH=/usr/bin:{java}/bin", f"SPARK_HOME={home}"]}
+    image = write_image(site.work / "image", [*tools, *libraries, java, home, "/etc/passwd"], config, "^jmods/")
+    query = "select max(reflect('java.lang.System', 'getProperty', 'user.dir')), sum(id) from range(100)"
+    flags = ["--num-executors", 1, "--conf", f"spark.tender.image={image}"]
+    assert "/sandbox\t4950" in site.ok("tender", "spark", "sql", *flags, "-e", query)
+
+
+def test_tasks_are_given_their_executors_gpus(site):
+    app = application(
+        site,
+        """
+        from pyspark import TaskContext
+        def look(_):
+            return TaskContext.get().resources()["gpu"].addresses
+        print(*sorted(sc.range(1, numSlices=1).map(look).first()))
+        """,
+    )
+    flags = [
+        "--num-executors",
+        1,
+        "-c",
+        "spark.executor.resource.gpu.amount=2",
+        "-c",
+        "spark.task.resource.gpu.amount=2",
+    ]
+    with tender.LocalCluster(resources="cpus:1;mem:4GiB;gpus:2") as cluster:
+        assert site.ok("tender", "--access", cluster.access_file, *SUBMIT[1:], *flags, app) == "0 1\n"
+
+
+def test_a_stage_that_needs_other_executors_is_refused_and_not_run_on_the_usual_ones(site):
+    app = application(
+        site,
+        """
+        from pyspark.resource import ExecutorResourceRequests, ResourceProfileBuilder
+        profile = ResourceProfileBuilder().require(ExecutorResourceRequests().cores(2)).build
+        sc.range(1).withResources(profile).sum()
+        """,
+    )
+    done = site.call(*SUBMIT, app)
+    assert done.returncode != 0 and "ResourceProfiles are only supported on" in done.stdout + done.stderr
+
+
 def test_a_stranger_is_refused_and_a_killed_driver_frees_its_executors(site):
     app = application(
         site,
@@ -109,7 +162,10 @@ def test_a_stranger_is_refused_and_a_killed_driver_frees_its_executors(site):
     )
     job = site.start(*SUBMIT, "--num-executors", 1, app, stdout=subprocess.PIPE)
     secret, port, driver = job.stdout.readline().split()
-    assert secret not in command_lines()
+    site.assert_hidden_from_other_users(secret)
+    application_id = site.framework("app")["id"]
+    with urllib.request.urlopen(f"http://{MASTER}:4040/api/v1/applications/{application_id}/environment") as page:
+        assert secret not in page.read().decode()
     executor = ["spark-class", "org.apache.spark.executor.CoarseGrainedExecutorBackend", "--cores", 1, "--app-id", "x"]
     executor += ["--executor-id", 99, "--driver-url", f"spark://CoarseGrainedScheduler@{MASTER}:{port}"]
     # The second has what any user can read on the driver's command line.

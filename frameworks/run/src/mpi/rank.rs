@@ -140,11 +140,13 @@ fn start(words: &[String], stand_in: &StandIn, rank: usize) -> Result<Child> {
 
 /// Finds a program as the agent would have: in the sandbox first.
 fn locate(program: &str) -> Result<PathBuf> {
-    let shipped = sandbox().join(program);
-    if shipped.is_file() {
-        return Ok(shipped);
+    if program.contains('/') {
+        return Ok(program.into());
     }
-    which::which(program).ok().with_context(|| {
+    let shipped = sandbox().join(program);
+    let found = which::which(&shipped).or_else(|_| which::which(program)).ok();
+    // Running an uploaded file that is not executable gives the better error.
+    found.or_else(|| shipped.is_file().then_some(shipped)).with_context(|| {
         let path = std::env::var("PATH").unwrap_or_default();
         format!("the program {program:?} is neither in the sandbox nor on the task's PATH, {path}")
     })
