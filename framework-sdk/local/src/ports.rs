@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tender_agent::{Agent, Options};
 use tender_net::Access;
 use tender_protocol::{Kind, Offering};
@@ -30,25 +30,15 @@ pub(crate) fn open_agent(dir: &Path, access: Access, mut options: Options) -> Re
     if kinds.any(|kind: Kind| kind == Kind::Ports) {
         return Ok((Agent::open(dir, access, options)?, None));
     }
-    let (range, claim) = match earlier_range(dir)? {
-        Some(range) => (range, claim(range)),
-        None => (0..RANGES).find_map(|range| Some((range, Some(claim(range)?)))).unwrap_or_default(),
-    };
+    // Some of the ports that it had in an earlier run may be reserved.
+    let earlier = std::fs::read_to_string(dir.join(RECORD)).ok().and_then(|text| text.parse().ok());
+    let mut ranges = earlier.into_iter().filter(|&range| range < RANGES).chain(0..RANGES);
+    let (range, claim) = ranges.find_map(|range| Some((range, Some(claim(range)?)))).unwrap_or_default();
     let (first, last) = bounds(range);
     options.resources = Some(format!("ports:[{first}-{last}];{resources}"));
     let agent = Agent::open(dir, access, options)?;
     files::write_private(&dir.join(RECORD), range.to_string().as_bytes())?;
     Ok((agent, claim))
-}
-
-/// The range of an agent that has run before. It keeps that, since some of its ports may be reserved or in use.
-fn earlier_range(dir: &Path) -> Result<Option<u8>> {
-    let record = dir.join(RECORD);
-    if !record.exists() {
-        return Ok(dir.exists().then_some(0));
-    }
-    let range = std::fs::read_to_string(&record)?.parse().ok().filter(|&range| range < RANGES);
-    range.map(Some).with_context(|| format!("{} is damaged", record.display()))
 }
 
 fn claim(range: u8) -> Option<Claim> {
