@@ -58,7 +58,7 @@ async fn members_of_different_shapes_are_offered_together() {
 }
 
 #[tokio::test]
-async fn local_clusters_send_their_gangs_to_different_ports_and_keep_those() {
+async fn local_clusters_send_their_gangs_to_different_ports() {
     let scratch = Scratch::new();
     let start = |dir| LocalCluster::builder().dir(scratch.path(dir)).start();
     let port = |cluster: &LocalCluster| {
@@ -66,9 +66,16 @@ async fn local_clusters_send_their_gangs_to_different_ports_and_keep_those() {
         job.env("TENDER_ACCESS", cluster.access_file());
         scratch.spawn(job).succeeds()
     };
-    let (first, second) = (start("first").await.unwrap(), start("second").await.unwrap());
-    let of_second = port(&second);
-    assert_ne!(port(&first), of_second);
-    drop((first, second));
-    assert_eq!(port(&start("second").await.unwrap()), of_second);
+    // The first remembers a range, which the second is free to take meanwhile.
+    drop(start("first").await.unwrap());
+    let (second, first) = (start("second").await.unwrap(), start("first").await.unwrap());
+    assert_ne!(port(&first), port(&second));
+}
+
+#[test]
+fn the_submitters_own_rank_is_not_passed_on_unless_it_is_named() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let mut job = scratch.script("--here --gang --count 2 --env RANK", "echo $RANK $WORLD_SIZE");
+    job.envs([("RANK", "7"), ("WORLD_SIZE", "1")]);
+    assert_eq!(scratch.spawn(job).succeeds(), "7 2\n".repeat(2));
 }

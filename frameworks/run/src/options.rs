@@ -172,9 +172,9 @@ fn take_surroundings(spec: &mut JobSpec) -> Result<()> {
         Some(dir.into_os_string().into_string().ok().context("the path of this directory is not UTF-8")?);
     let mut own = environment::portable();
     own.retain(|(name, _)| name != "HOME" || spec.user.is_none());
-    // A submitter that is itself in a gang has the variables of that one.
-    let is_nested = spec.gang && std::env::var_os("TENDER_GANG_HOSTS").is_some();
-    own.retain(|(name, _)| !is_nested || !TORCH_VARIABLES.contains(&name.as_str()));
+    // Members that took on the submitter's place in some other job would each run alone.
+    own.retain(|(name, _)| !(spec.gang && TORCH_VARIABLES.contains(&name.as_str())));
+    own.retain(|(name, _)| !(spec.mpi && crate::mpi::is_of_launcher(name)));
     spec.env.splice(..0, own);
     Ok(())
 }

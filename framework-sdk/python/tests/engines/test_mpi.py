@@ -1,4 +1,4 @@
-"""`tender run --mpi`. The quick test has the MPICH of this Python; the others have Debian's two MPIs."""
+"""`tender run --mpi`. The quick test has the MPICH of this Python; the others have Debian's two MPIs, and Open MPI 5."""
 
 import os
 import shutil
@@ -10,7 +10,14 @@ from images import libraries_of, write_image
 from sites import command_lines
 from support import until
 
+# `.ci/slow` installs these. Each is the path of `mpirun` or of `mpicc`.
+MPIS = {
+    "mpich": "/usr/bin/{}.mpich",
+    "openmpi": "/usr/bin/{}.openmpi",
+    "openmpi5": f"{Path(__file__).parents[4]}/target/tmp/openmpi5/bin/{{}}",
+}
 RUN = ["tender", "run", "--mpi", "--here", "--mem", 200]
+OF_ANOTHER_JOB = {"PMI_RANK": "0", "PMI_SIZE": "1", "PMIX_RANK": "0", "PMIX_NAMESPACE": "other"}
 
 
 @pytest.mark.quick
@@ -30,26 +37,28 @@ def test_ranks_on_two_hosts_are_one_world_and_each_is_in_its_own_task(site):
 
 
 class Mpi:
-    """One of Debian's MPIs, as if it were the only one, with `ranks.c` built for it."""
+    """One of the MPIs, as if it were the only one, with `ranks.c` built for it."""
 
     def __init__(self, family, directory):
         (directory / family).mkdir()
-        (directory / family / "mpirun").write_text(f'#!/bin/sh\nexec /usr/bin/mpirun.{family} "$@"\n')
+        (directory / family / "mpirun").write_text(f'#!/bin/sh\nexec {MPIS[family].format("mpirun")} "$@"\n')
         (directory / family / "mpirun").chmod(0o755)
         self.env = {**os.environ, "PATH": f"{directory / family}:{os.environ['PATH']}"}
         self.program = directory / family / "ranks"
         source = Path(__file__).with_name("ranks.c")
-        subprocess.run([f"mpicc.{family}", "-Wall", "-Wextra", "-Werror", "-o", self.program, source], check=True)
+        subprocess.run(
+            [MPIS[family].format("mpicc"), "-Wall", "-Wextra", "-Werror", "-o", self.program, source], check=True
+        )
 
 
-@pytest.fixture(params=["mpich", "openmpi"])
+@pytest.fixture(params=MPIS)
 def mpi(request, site):
     return Mpi(request.param, site.work)
 
 
 @pytest.mark.parametrize("count", [1, 4])
 def test_the_world_has_the_size_of_the_gang_and_a_machines_ranks_share_memory(site, mpi, count):
-    out = site.ok(*RUN, "--count", count, "--", mpi.program, env=mpi.env)
+    out = site.ok(*RUN, "--count", count, "--", mpi.program, env={**mpi.env, **OF_ANOTHER_JOB})
     assert out.splitlines() == [f"world {count}, node {min(count, 2)}"] * count
 
 
@@ -71,7 +80,7 @@ def test_ranks_run_in_an_image(site):
 
 
 def test_an_uploaded_file_does_not_hide_a_program_of_its_name(site):
-    assert site.ok(*RUN, "--upload", site.write("echo", "data"), "--count", 1, "--", "echo", "ran") == "ran\n"
+    assert site.ok(*RUN, "--file", site.write("echo", "data"), "--count", 1, "--", "echo", "ran") == "ran\n"
 
 
 def test_a_program_for_the_other_mpi_fails_and_does_not_run_alone(site):

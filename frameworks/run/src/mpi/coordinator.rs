@@ -14,9 +14,9 @@ use tender_sdk::encoding;
 use tender_sdk::peer::{Listener, Peer};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::progress::{Cause, Progress};
+use super::progress::{Cause, Progress, SETTLING_TIME};
 use super::{Plan, launcher};
 
 /// How long the first attempt at a connection has, and the later ones at most. Task 0 may start last, and QUIC by itself
@@ -33,8 +33,8 @@ enum Question {
     Launch(usize, String),
     /// The node's daemon has started a stand-in.
     Up(usize),
-    /// The rank has ended with this status. The answer is whether that is the cause of the job's failure.
-    Ended(usize, u8),
+    /// The rank has ended with this status, so long ago. The answer is whether that is the cause of the job's failure.
+    Ended(usize, u8, Duration),
 }
 
 /// Begins to answer questions, in tasks on the present runtime.
@@ -82,9 +82,10 @@ async fn answer(peer: Peer, plan: Arc<Plan>, progress: watch::Sender<Progress>) 
             progress.send_modify(|progress| progress.set_up(node));
             encoding::encode(&())
         }
-        Question::Ended(rank, status) => {
-            progress.send_modify(|progress| progress.rank_ended(rank, status));
-            let is_cause = progress.borrow().cause() == Some(Cause::Rank(rank));
+        Question::Ended(rank, status, ago) => {
+            progress
+                .send_modify(|progress| progress.rank_ended(rank, status, (Instant::now() - ago).into_std()));
+            let is_cause = status != 0 && settled_cause(&progress).await == Some(Cause::Rank(rank));
             if is_cause {
                 launcher::mute();
             }
@@ -96,9 +97,17 @@ async fn answer(peer: Peer, plan: Arc<Plan>, progress: watch::Sender<Progress>) 
     Ok(stream.receive().await.map(drop)?)
 }
 
+/// The cause of the job's failure, once there has been time to hear of all. Nothing if none has failed.
+pub(super) async fn settled_cause(progress: &watch::Sender<Progress>) -> Option<Cause> {
+    progress.borrow().cause()?;
+    sleep(SETTLING_TIME).await;
+    progress.send_modify(Progress::settle);
+    progress.borrow().cause()
+}
+
 /// Says that a rank's task is ready, and gives the command of the daemon that it is to run, if any.
 pub(super) async fn join(plan: &Plan, rank: usize) -> Option<String> {
-    ask(plan, Question::Join(rank)).await
+    ask(plan, || Question::Join(rank)).await
 }
 
 /// Has the node that the first word names run the others, as ssh would.
@@ -108,29 +117,31 @@ pub(super) async fn launch(plan: &Plan, words: &[String]) -> Result<()> {
         .next()
         .and_then(|name| plan.node_named(name))
         .context("mpirun has named no node of this job")?;
-    ask::<()>(plan, Question::Launch(node, words.collect::<Vec<_>>().join(" "))).await;
+    let command = words.collect::<Vec<_>>().join(" ");
+    ask::<()>(plan, || Question::Launch(node, command.clone())).await;
     Ok(())
 }
 
 /// Says that the daemon which this rank's task runs, if it runs one, has started a stand-in.
 pub(super) async fn report_daemon(plan: &Plan, rank: usize) {
     if let Some(node) = plan.node_led_by(rank) {
-        ask::<()>(plan, Question::Up(node)).await;
+        ask::<()>(plan, || Question::Up(node)).await;
     }
 }
 
 /// Reports a rank's end, and says whether that is the cause of the job's failure.
 pub(super) async fn report_end(plan: &Plan, rank: usize, status: u8) -> bool {
-    ask(plan, Question::Ended(rank, status)).await
+    let ended = Instant::now();
+    ask(plan, || Question::Ended(rank, status, ended.elapsed())).await
 }
 
 /// Asks until there is an answer. If task 0 has ended, so has the gang, and this task is about to be killed.
-async fn ask<T: DeserializeOwned>(plan: &Plan, question: Question) -> T {
+async fn ask<T: DeserializeOwned>(plan: &Plan, question: impl Fn() -> Question) -> T {
     let mut patience = FIRST_PATIENCE;
     loop {
         let deadline = Instant::now() + patience;
         if let Ok(Some(peer)) = timeout_at(deadline, connect(plan)).await {
-            let answer = exchange(&peer, &question).await;
+            let answer = exchange(&peer, &question()).await;
             peer.close();
             if let Ok(answer) = answer {
                 return answer;

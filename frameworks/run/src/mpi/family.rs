@@ -58,6 +58,8 @@ impl Mpirun {
                     command.env(format!("{prefix}_{launcher}_no_tree_spawn"), "1");
                     command.env(format!("{prefix}_{launcher}_num_concurrent"), plan.nodes.len().to_string());
                 }
+                // Release 5 would cut a machine's name at the first dot in some places only, and then miss its slots.
+                command.env("PRTE_MCA_prte_keep_fqdn_hostnames", "1");
                 command.args(["--allow-run-as-root", "--leave-session-attached", "--bind-to", "none"]);
                 command.args(["--map-by", "slot", "--host", &nodes]);
             }
@@ -65,6 +67,12 @@ impl Mpirun {
         command.args(["-wdir", "/", "-n", &size]).args(stand_in);
         command
     }
+}
+
+/// Whether a variable is one by which a launcher tells a process of its job, and not one of the user's settings.
+pub(crate) fn is_of_launcher(name: &str) -> bool {
+    let prefixes = ["PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "SLURM_"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix)) && !name.starts_with("PMIX_MCA_")
 }
 
 /// The variable that makes a program of the other family fail, given a rank's variables. Each of its ranks would

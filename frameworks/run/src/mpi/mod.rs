@@ -20,6 +20,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Subcommand;
 
+pub(crate) use family::is_of_launcher;
 pub(crate) use plan::Plan;
 
 /// The command that has [`Helper`]'s.

@@ -1,9 +1,14 @@
 //! How far an MPI job has come, and whose failure has ended it. It has no IO.
 //!
 //! When one rank fails, others soon fail because it has gone. Only the first exits, and the gang's end kills the rest, so
-//! the job's status is that of the cause.
+//! the job's status is that of the cause. The news of a later failure may come first, so the cause is settled only after
+//! [`SETTLING_TIME`].
 
 use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+/// How long the news of an earlier failure is waited for.
+pub(super) const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 /// What has ended a job that did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +28,9 @@ pub(super) struct Progress {
     /// The nodes whose daemons have reached `mpirun`.
     up: HashSet<usize>,
     succeeded: HashSet<usize>,
-    cause: Option<Cause>,
+    /// The earliest failure that has been heard of, and when it happened.
+    earliest: Option<(Instant, Cause)>,
+    is_settled: bool,
 }
 
 impl Progress {
@@ -56,22 +63,33 @@ impl Progress {
         self.up.contains(&node)
     }
 
-    pub(super) fn rank_ended(&mut self, rank: usize, status: u8) {
+    pub(super) fn rank_ended(&mut self, rank: usize, status: u8, at: Instant) {
         if status == 0 {
             self.succeeded.insert(rank);
         } else {
-            self.cause.get_or_insert(Cause::Rank(rank));
+            self.note_failure(at, Cause::Rank(rank));
         }
     }
 
-    pub(super) fn mpirun_ended(&mut self, status: u8) {
+    pub(super) fn mpirun_ended(&mut self, status: u8, at: Instant) {
         if status != 0 || self.succeeded.len() < self.size {
-            self.cause.get_or_insert(Cause::Mpirun(status.max(1)));
+            self.note_failure(at, Cause::Mpirun(status.max(1)));
         }
     }
 
     pub(super) fn cause(&self) -> Option<Cause> {
-        self.cause
+        self.earliest.map(|(_, cause)| cause)
+    }
+
+    /// Makes the present cause final, so that all who ask get one answer.
+    pub(super) fn settle(&mut self) {
+        self.is_settled = true;
+    }
+
+    fn note_failure(&mut self, at: Instant, cause: Cause) {
+        if !self.is_settled && self.earliest.is_none_or(|(earliest, _)| at < earliest) {
+            self.earliest = Some((at, cause));
+        }
     }
 }
 
@@ -80,12 +98,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_failure_is_the_cause() {
-        let mut progress = Progress::new(3);
-        progress.rank_ended(0, 0);
-        progress.rank_ended(2, 7);
-        progress.rank_ended(1, 134);
-        progress.mpirun_ended(9);
+    fn the_first_failure_is_the_cause_though_it_is_heard_of_later() {
+        let (mut progress, start) = (Progress::new(4), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+        progress.rank_ended(0, 0, at(0));
+        progress.rank_ended(1, 14, at(3));
+        progress.rank_ended(2, 7, at(2));
+        progress.mpirun_ended(9, at(4));
+        progress.settle();
+        progress.rank_ended(3, 1, at(1));
         assert_eq!(progress.cause(), Some(Cause::Rank(2)));
     }
 
@@ -96,10 +117,9 @@ mod tests {
         {
             let mut progress = Progress::new(2);
             for rank in (0..ranks).chain(0..ranks) {
-                progress.rank_ended(rank, 0);
+                progress.rank_ended(rank, 0, Instant::now());
             }
-
-            progress.mpirun_ended(status);
+            progress.mpirun_ended(status, Instant::now());
             assert_eq!(progress.cause(), cause);
         }
     }

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tender_framework_base::{say, shell_status};
@@ -174,9 +174,8 @@ async fn host_mpirun(
 
     let command = mpirun.command(plan, &agent, &["/bin/sh", "-c", &stand_in]);
     let status = launcher.insert(Launcher::start(command)?).wait().await;
-    progress.send_modify(|progress| progress.mpirun_ended(status));
-    let cause = progress.borrow().cause();
-    match cause {
+    progress.send_modify(|progress| progress.mpirun_ended(status, Instant::now()));
+    match coordinator::settled_cause(progress).await {
         None => Ok(()),
         Some(Cause::Mpirun(status)) => Err(Failure::Exit(status)),
         Some(Cause::Rank(_)) => pending().await,
