@@ -19,7 +19,7 @@ Report = dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What Dask's and Ray's clusters take alike. Each means what it does for an `Executor`."""
+    """What Dask's and Ray's clusters take alike. All but `host` mean what they do for an `Executor`."""
 
     name: str
     cluster: Cluster = None
@@ -36,6 +36,7 @@ class Options:
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Sequence[str] = ()
     files: Sequence[AnyPath] = ()
+    host: str | None = None
 
     def __post_init__(self) -> None:
         require_lists(constraints=self.constraints, secrets=self.secrets, files=self.files)
@@ -63,7 +64,7 @@ class Bridge:
             self._helper.close()
             raise
         self.id: str = opened["framework"]
-        self.host: str = opened["host"]
+        self.host: str = options.host or opened["host"]
 
     def define(self, source: str, env: Mapping[str, str]) -> None:
         """Has each worker run this Python source, with these variables unless the user's differ."""

@@ -24,13 +24,15 @@ async def main() -> None:
         death_timeout=60,
     )
 
-    async def finish_tasks() -> None:
-        """Starts no more tasks, and returns when none is running. Dask would run them again elsewhere."""
-        worker.status = Status.closing_gracefully
-        while worker.state.executing:
-            await asyncio.sleep(0.05)
+    def withhold_tasks(is_withheld: bool) -> bool:
+        """Says whether any task is still running. Were the worker retired now, Dask would run that again elsewhere."""
+        if is_withheld and worker.status in (Status.running, Status.paused):
+            worker.status = Status.closing_gracefully
+        elif not is_withheld and worker.status == Status.closing_gracefully:
+            worker.status = Status.running
+        return bool(worker.state.all_running_tasks)
 
-    worker.handlers["tender_finish_tasks"] = finish_tasks
+    worker.handlers["tender_withhold_tasks"] = withhold_tasks
     async with worker:
         await worker.finished()
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ import dask.config
 from distributed import Adaptive, Scheduler, Security, Status
 from distributed.core import rpc
 from distributed.deploy import Cluster
+from distributed.utils import format_dashboard_link
 
 from tender import _lifetime, _native
 from tender._bridge import Bridge, Options, Report
@@ -28,6 +30,10 @@ _STEP = 0.1
 _EXIT_PATIENCE = 5
 # How long a worker that leaves keeps its data while no other is launched, which may need its very room.
 _PEER_PATIENCE = 30
+# How long a worker whose data Dask could not move is left in peace. Each try logs a warning.
+_RETRY = 5
+# The load of an actor, which cannot move at all.
+_ACTOR_LOAD = 1000
 
 
 class _Adaptive(Adaptive):  # type: ignore[misc]
@@ -48,7 +54,7 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         name: The framework's name.
         dashboard_address: Where Dask's dashboard listens. The default is a free port of loopback, as it has no login.
         options: Those of an `Executor`: cluster, pool, priority, labels, cpus, mem (by default 2GiB), gpus, constraints,
-            python, image, here, env, secrets and files.
+            python, image, here, env, secrets and files. `host` is the address at which workers can reach this machine.
 
     Attributes:
         id: The framework's id.
@@ -68,7 +74,8 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         self._wanted = n_workers
         # The load that Tender was last told of each launched worker, once it has joined the scheduler.
         self._loads: dict[int, int | None] = {}
-        self._recalled: set[int] = set()
+        # For each worker that Tender wants back, the time from which moving its data matters more than its tasks.
+        self._recalled: dict[int, float] = {}
         self._departures: dict[int, asyncio.Task[None]] = {}
         self._failure: TenderError | None = None
         self._exit_status: int | None = 0
@@ -106,6 +113,13 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         return {*joined, *(f"pending-{index}" for index in range(self._wanted - len(joined)))}
 
     requested = plan
+
+    @property
+    def dashboard_link(self) -> str:
+        """Where the dashboard is. Dask would name the scheduler's address, on which it need not listen."""
+        server = self.scheduler.http_server
+        host = self._bridge.host if server.address in ("0.0.0.0", "::") else server.address
+        return str(format_dashboard_link(f"[{host}]" if ":" in host else host, server.port))
 
     def close(self, timeout: float | None = None) -> Any:
         if self.asynchronous:
@@ -240,12 +254,13 @@ class TenderCluster(Cluster):  # type: ignore[misc]
             case "launched":
                 self._loads[number] = None
             case "retire":
-                self._recalled.add(number)
+                seconds = report["seconds"]
+                self._recalled[number] = math.inf if seconds is None else time.monotonic() + seconds / 2
             case "spared":
-                self._recalled.discard(number)
+                self._recalled.pop(number, None)
             case "ended":
                 del self._loads[number]
-                self._recalled.discard(number)
+                self._recalled.pop(number, None)
                 if departure := self._departures.pop(number, None):
                     departure.cancel()
 
@@ -254,7 +269,7 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         return {state.name: state for state in self.scheduler.workers.values() if state.name in self._loads}
 
     def _staying(self) -> set[int]:
-        return self._joined().keys() - self._recalled - self._departures.keys()
+        return self._joined().keys() - self._recalled.keys() - self._departures.keys()
 
     async def _scale(self, workers: int) -> None:
         self._resize(workers)
@@ -270,7 +285,7 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         return done
 
     def _trim(self) -> None:
-        launched = self._loads.keys() - self._recalled - self._departures.keys()
+        launched = self._loads.keys() - self._recalled.keys() - self._departures.keys()
         by_use = sorted(launched, key=lambda number: (self._loads[number] is None, -(self._loads[number] or 0)))
         for number in by_use[self._wanted :]:
             self._dismiss(number)
@@ -281,7 +296,7 @@ class TenderCluster(Cluster):  # type: ignore[misc]
             joined = self._joined()
             for number, told in self._loads.items():
                 state = joined.get(number)
-                load = None if state is None else 2 * len(state.processing) + bool(state.has_what)
+                load = None if state is None else _load(state)
                 if load is None and told is not None:
                     self._bridge.send("release", worker=number, seconds=_EXIT_PATIENCE)
                 elif load != told:
@@ -292,30 +307,57 @@ class TenderCluster(Cluster):  # type: ignore[misc]
             # A launch may have crossed a smaller wish, and a worker that is spared may have been replaced.
             self._trim()
             has_peer = bool(self._staying())
-            for number in self._recalled - self._departures.keys():
-                if has_peer or not self._loads[number]:
+            for number in self._recalled.keys() - self._departures.keys():
+                if not self._loads[number] or (has_peer and not joined[number].actors):
                     self._dismiss(number)
             await asyncio.sleep(_STEP)
 
     def _dismiss(self, number: int) -> None:
-        self._bridge.send("release", worker=number)
+        # Once a worker is released, no news of a deadline for it would come.
+        if number not in self._recalled:
+            self._bridge.send("release", worker=number)
         self._departures[number] = asyncio.create_task(self._depart(number))
+
+    async def _finish_tasks(self, number: int, state: Any) -> bool:
+        """Withholds tasks from a worker until its own have ended, or its deadline presses.
+
+        A recall may be undone meanwhile, or its last peer may be recalled too. It then works on, and this gives False.
+        """
+        withhold, was_recalled = self.scheduler.rpc(state.address).tender_withhold_tasks, number in self._recalled
+        while True:
+            is_busy = await withhold(is_withheld=True)
+            # The news of its last task travels on another connection.
+            await asyncio.sleep(_STEP)
+            if was_recalled and not (number in self._recalled and (self._staying() or not _load(state))):
+                await withhold(is_withheld=False)
+                return False
+            if not is_busy or time.monotonic() >= self._recalled.get(number, math.inf):
+                return True
 
     async def _depart(self, number: int) -> None:
         """Has a worker finish its tasks, hand its data over if any other is wanted, and close."""
         state = self._joined().get(number)
         if state is not None:
             with contextlib.suppress(OSError):
-                await self.scheduler.rpc(state.address).tender_finish_tasks()
-            # The news of its last task travels on another connection.
-            await asyncio.sleep(_STEP)
+                if not await self._finish_tasks(number, state):
+                    del self._departures[number]
+                    return
+            self._bridge.send("release", worker=number)
             alone_until = time.monotonic() + _PEER_PATIENCE
             while state.address in self.scheduler.workers:
                 if self._staying() or not state.has_what:
-                    await self.scheduler.retire_workers([state.address], close_workers=True)
+                    if not state.actors and not await self.scheduler.retire_workers(
+                        [state.address], close_workers=True
+                    ):
+                        await asyncio.sleep(_RETRY)
                 elif self._wanted == 0 or (
                     self._loads.keys() <= self._departures.keys() and time.monotonic() > alone_until
                 ):
                     await self.scheduler.remove_worker(state.address, expected=True, stimulus_id="tender-scale")
                 await asyncio.sleep(_STEP)
         self._bridge.send("release", worker=number, seconds=0 if state is None else _EXIT_PATIENCE)
+
+
+def _load(worker: Any) -> int:
+    """How much would be lost with a worker, given the scheduler's record of it."""
+    return _ACTOR_LOAD * len(worker.actors) + 2 * len(worker.processing) + bool(worker.has_what)

@@ -2,7 +2,9 @@
 
 import _thread
 import contextlib
+import enum
 import secrets
+import subprocess
 import sys
 import tempfile
 import threading
@@ -46,7 +48,7 @@ def cluster(
         name: The framework's name.
         init: Further arguments for `ray.init`, such as `runtime_env`.
         options: Those of an `Executor`: cluster, pool, priority, labels, cpus, mem (by default 2GiB), gpus, constraints,
-            python, image, here, env, secrets and files.
+            python, image, here, env, secrets and files. `host` is the address at which nodes can reach this machine.
 
     Yields:
         What `ray.init` has returned.
@@ -63,19 +65,54 @@ def cluster(
         stack.callback(_reread_variables)
         stack.enter_context(_environment.changed(variables))
         _reread_variables()
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+        directory = stack.enter_context(_directory())
         stack.callback(ray.shutdown)
         bridge = Bridge(settings)
         nodes = _Nodes(bridge)
         stack.push(lambda _kind, error, _traceback: nodes.close(error))
 
-        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "_memory": 0, **(init or {})}
-        context = ray.init("local", _node_ip_address=bridge.host, _temp_dir=directory, **head)
+        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "_memory": 0}
+        context = ray.init("local", **{**head, "_node_ip_address": bridge.host, "_temp_dir": directory, **(init or {})})
         variables |= {"TENDER_RAY_HEAD": context.address_info["gcs_address"], "TENDER_RAY_GPUS": str(settings.gpus)}
         bridge.define(Path(__file__).with_name("_ray_node.py").read_text(), variables)
         nodes.start(workers)
         nodes.wait_for(least)
         yield context
+
+
+@contextlib.contextmanager
+def _directory() -> Iterator[str]:
+    """A private directory, which is removed even if this process is killed. The head then takes a moment to follow."""
+    path = tempfile.mkdtemp(prefix="ray-")
+    script = 'read -r _ || sleep 3; rm -rf "$0"'
+    janitor = subprocess.Popen(["sh", "-c", script, path], stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield path
+    finally:
+        janitor.communicate(b"\n")
+
+
+class _Load(enum.IntEnum):
+    """What a node is doing. One that has actors or objects would not leave by being drained."""
+
+    IDLE = 0
+    TASKS = 1
+    STATE = 2
+
+
+def _look() -> dict[int, tuple[str, _Load]]:
+    """Ray's id and the load of each worker that is alive."""
+    state = ray._private.state
+    free = state.available_resources_per_node()
+    with_actors = {actor["Address"]["NodeID"] for actor in state.actors(actor_state_name="ALIVE").values()}
+    workers = {}
+    for node in ray.nodes():
+        number, node_id = node["NodeName"].partition("worker-")[2], node["NodeID"]
+        if node["Alive"] and number.isdigit():
+            used = {kind for kind, total in node["Resources"].items() if free.get(node_id, {}).get(kind, 0) < total}
+            has_state = node_id in with_actors or "object_store_memory" in used
+            workers[int(number)] = node_id, _Load.STATE if has_state else _Load(bool(used))
+    return workers
 
 
 def _reread_variables() -> None:
@@ -94,8 +131,7 @@ class _Nodes:
         # Whether the main thread is within the block, where only an interruption can end a wait for Ray.
         self._is_interruptible = False
         self._failure: TenderError | None = None
-        # Ray's id for each worker that has joined and is alive.
-        self._joined: dict[int, str] = {}
+        self._joined: dict[int, tuple[str, _Load]] = {}
         # The seconds that each worker which Tender wants back has left, if it has a deadline.
         self._recalled: dict[int, float | None] = {}
         self._follower = threading.Thread(target=self._follow, name="tender-ray", daemon=True)
@@ -163,25 +199,28 @@ class _Nodes:
                     return
                 if self._failure and not self._joined and self._is_interruptible:
                     return _thread.interrupt_main()
-            alive = [
-                (node["NodeName"].partition("worker-")[2], node["NodeID"]) for node in ray.nodes() if node["Alive"]
-            ]
-            joined = {int(number): node for number, node in alive if number.isdigit()}
+            joined = _look()
+            for number, (_, load) in joined.items() - self._joined.items():
+                self._bridge.send("load", worker=number, load=load)
             for number in joined.keys() - self._joined.keys():
-                # What a node holds is not known here, so none counts as idle.
-                self._bridge.send("load", worker=number, load=1)
                 self._bridge.send("ready", worker=number)
             for number in self._joined.keys() - joined.keys():
                 self._bridge.send("release", worker=number, seconds=0)
             with self._changed:
-                self._joined, recalled, self._recalled = joined, self._recalled, {}
+                self._joined = joined
                 self._changed.notify_all()
-            for number, seconds in recalled.items():
+                # Until a deadline, a node that cannot leave may as well work.
+                bound = {number for number, (_, load) in joined.items() if load is _Load.STATE}
+                due = {
+                    number: left for number, left in self._recalled.items() if left is not None or number not in bound
+                }
+                self._recalled = {number: left for number, left in self._recalled.items() if number not in due}
+            for number, seconds in due.items():
                 self._drain(number, seconds)
 
     def _drain(self, number: int, seconds: float | None) -> None:
         """Has a node take no more work, and leave once it has no task, no actor and no object."""
-        node = self._joined.get(number)
+        node, _ = self._joined.get(number, (None, None))
         self._bridge.send("release", worker=number, seconds=0 if node is None else None)
         if node is not None:
             deadline_ms = 0 if seconds is None else int((time.time() + seconds) * 1000)

@@ -1,5 +1,6 @@
 """What the engines' tests share."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -72,7 +73,7 @@ class Site:
 
     def ok(self, *words, **options):
         done = self.call(*words, **options)
-        assert done.returncode == 0, done.stderr[-4000:]
+        assert done.returncode == 0, re.sub(r"\n\tat .*", "", done.stderr)[-4000:]
         return done.stdout
 
     def running(self, name):
@@ -90,8 +91,9 @@ class Site:
             grep -lsFf <(cat) /proc/[0-9]*/{{cmdline,environ}} $({new} -type f -readable 2> /dev/null)
             {new} -type s -writable 2> /dev/null
         """
-        found = self.call("bash", "-c", search, input=secret, user=NOBODY, group=NOBODY, extra_groups=[]).stdout
-        assert set(found.split()) == {str(bait)}
+        stranger = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "env": {}}
+        found = self.call("/bin/bash", "-c", search, input=secret, **stranger).stdout
+        assert set(found.split()) == {str(bait)}, found
 
     def make_room_for_a_gang(self):
         """Runs half the cluster's worth of another pool, which only frameworks that give way can let in."""

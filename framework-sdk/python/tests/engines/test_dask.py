@@ -2,11 +2,13 @@ import os
 import signal
 import time
 from operator import add
+from urllib.parse import urlsplit
 
 import distributed
 import pytest
-from sites import lines
-from support import until
+import support
+from sites import MASTER, lines
+from support import Gate, until
 
 import tender
 from tender.dask import TenderCluster
@@ -46,6 +48,33 @@ def test_a_drained_worker_hands_its_data_to_its_replacement(site):
         assert client.submit(add, data, 1).result() == 42
 
 
+def test_a_preempted_worker_does_not_wait_for_a_long_task_to_hand_its_data_over(site):
+    with (
+        TenderCluster(2, cpus=2, env={"PYTHONPATH": os.path.dirname(support.__file__)}) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        cluster.wait_for_workers(2)
+        data = [client.scatter(number, workers=[number]) for number in (0, 1)]
+        gate = Gate(site.work)
+        waits = [client.submit(gate.wait, number, workers=[number], allow_other_workers=True) for number in (0, 1)]
+        gate.reached_by(2)
+        site.ok("tender", "run", "--pool", "urgent", "--cpus", 2, "--", "true")
+        gate.open()
+        assert client.gather(data + waits) == [0, 1, 0, 1]
+
+
+def test_a_worker_with_an_actor_is_not_the_one_to_give_way(site):
+    class Counter:
+        def count(self):
+            return 1
+
+    with TenderCluster(4) as cluster, distributed.Client(cluster) as client:
+        cluster.wait_for_workers(4)
+        actors = [client.submit(Counter, actor=True, workers=[number], pure=False).result() for number in (1, 3)]
+        site.ok("tender", "run", "--pool", "other", "--", "true")
+        assert [actor.count().result() for actor in actors] == [1, 1]
+
+
 def test_a_lost_worker_is_replaced(site):
     with TenderCluster(1) as cluster, distributed.Client(cluster) as client:
         (first,) = cluster.wait_for_workers(1) or client.run(os.getpid).values()
@@ -72,7 +101,9 @@ def test_nobody_without_the_key_can_connect(site):
         listening = [
             line.split()[3] for line in site.ok("ss", "--no-header", "--listening", "--tcp", "-n").splitlines()
         ]
-        assert [f"tls://{it}" for it in listening if not it.startswith("127.")] == [cluster.scheduler_address]
+        open_to_others = {it for it in listening if not it.startswith("127.")}
+        assert open_to_others == {f"{MASTER}:5050", cluster.scheduler_address.removeprefix("tls://")}
+        assert urlsplit(cluster.dashboard_link).netloc in listening
         certificate, key = tender._native.self_signed_certificate()
         # This client trusts the cluster, so only the cluster's own check can stop it.
         own = distributed.Security(

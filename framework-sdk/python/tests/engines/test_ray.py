@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 
 import pytest
 import ray
@@ -41,16 +42,32 @@ def test_idle_nodes_give_way(site):
         assert task_id()
 
 
+def test_a_busy_node_gives_way_and_one_with_an_actor_stays(site):
+    @ray.remote
+    class Host:
+        def task(self):
+            return os.environ["TENDER_TASK_ID"]
+
+    with tender.ray.cluster(workers=2, cpus=2):
+        actor = Host.options(num_cpus=1).remote()
+        home = ray.get(actor.task.remote())
+        sleep = ray.remote(lambda: time.sleep(0.5))
+        backlog = [sleep.remote() for _ in range(2000)]
+        site.make_room_for_a_gang()
+        assert ray.get(actor.task.remote()) == home
+        assert ray.wait(backlog, num_returns=len(backlog), timeout=0)[1]
+
+
 def test_two_clusters_share_a_machine_and_neither_admits_the_other(site):
     other = site.script(
         """
         import time, tender.ray
         with tender.ray.cluster(name="other", constraints=["name=a1"]) as context:
-            print(context.address_info["gcs_address"], flush=True)
+            print(context.address_info["gcs_address"], context.address_info["session_dir"], flush=True)
             time.sleep(600)
         """
     )
-    address = other.stdout.readline().strip()
+    address, directory = other.stdout.readline().split()
     with tender.ray.cluster(constraints=["name=a1"]):
         assert task_id().startswith(site.framework("ray")["id"] + ".")
         stranger = site.call(sys.executable, "-c", f"import ray; ray.init('{address}')")
@@ -58,6 +75,7 @@ def test_two_clusters_share_a_machine_and_neither_admits_the_other(site):
     other.kill()
     until(lambda: site.framework("other")["state"] == "killed")
     until(is_gone)
+    until(lambda: not os.path.exists(os.path.dirname(directory)))
 
 
 def test_a_node_that_fits_no_agent_is_an_error(site):
