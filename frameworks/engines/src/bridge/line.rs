@@ -31,7 +31,7 @@ impl Line {
         while let Some(line) = self.input.next().await {
             let line = line.context("cannot read a request")?;
             if !line.trim().is_empty() {
-                return serde_json::from_str(&line).context("cannot read a request");
+                return serde_json::from_str(&line).map(Some).context("cannot read a request");
             }
         }
         Ok(None)
