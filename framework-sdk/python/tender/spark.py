@@ -26,7 +26,11 @@ def session(name: str = "pyspark", conf: Mapping[str, Any] | None = None, *, clu
     """
     global _server
     settings, path = dict(conf or {}), access_file(cluster)
-    context = pyspark.SparkContext._active_spark_context
+    context: Any = pyspark.SparkContext._active_spark_context
+    if context is not None and context._jsc.sc().isStopped():
+        # The plugin has stopped it, on losing its framework. Python's half does not know.
+        context.stop()
+        context = None
     if _server is None and pyspark.SparkContext._gateway is not None:
         raise TenderError("Spark has already been started in this process without Tender; restart the process")
     if context is not None and (_server is None or _server.access_file != path or context.master != _server.master):

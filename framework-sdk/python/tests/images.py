@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import platform
 import re
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 def libraries_of(*binaries):
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
-    return set(re.findall(r"(/\S+) \(0x", listing))
+    return set(map(os.path.normpath, re.findall(r"(/\S+) \(0x", listing)))
 
 
 def write_image(directory, paths, config, unneeded=r"$^"):

@@ -82,13 +82,45 @@ def test_executors_give_way_and_nothing_is_computed_twice(site, cause):
     assert site.framework("app")["state"] == "finished"
 
 
+def test_a_notebook_follows_its_work_and_starts_again_after_a_kill(site):
+    notebook = site.script(
+        """
+        import time, pyspark, tender, tender.spark
+        def await_executors(count):
+            while len(tender.Client().tasks()) != count:
+                time.sleep(0.1)
+        sc = tender.spark.session("app").sparkContext
+        job = pyspark.InheritableThread(lambda: sc.range(8, numSlices=8).foreach(lambda _: time.sleep(600)))
+        job.start()
+        await_executors(4)
+        sc.cancelAllJobs()
+        await_executors(0)
+        tender.Client().kill("app")
+        while not sc._jsc.sc().isStopped():
+            time.sleep(0.1)
+        print(tender.spark.session("again", {"spark.executor.instances": 1}).sparkContext.range(5).sum())
+        """
+    )
+    assert notebook.communicate()[0] == "10\n"
+
+
 def test_cluster_mode_is_a_detached_job_with_the_files_that_it_names(site):
     site.write("helper.py", "def double(number): return 2 * number")
-    app = application(site, "import helper; print('sum', sc.range(10).map(helper.double).sum())")
-    job = site.ok(*SUBMIT, "--deploy-mode", "cluster", "--py-files", "helper.py", app.name).strip()
+    for kind in ("zip", "gztar"):
+        shutil.make_archive("packed", kind, base_dir=site.write("note.txt", "read").name)
+    app = application(
+        site,
+        """
+        import helper
+        notes = [open(directory + "/note.txt").read() for directory in (".", "alias", "packed.zip")]
+        print("sum", sc.range(10).map(helper.double).sum(), *notes)
+        """,
+    )
+    files = ["--py-files", "helper.py", "--files", "note.txt", "--archives", "packed.tar.gz#alias,packed.zip"]
+    job = site.ok(*SUBMIT, "--deploy-mode", "cluster", *files, app.name).strip()
     app.unlink()
     site.ok("tender", "wait", job)
-    assert "sum 90" in site.ok("tender", "logs", job)
+    assert "sum 90 read read read" in site.ok("tender", "logs", job)
 
 
 @pytest.mark.parametrize(
@@ -111,9 +143,9 @@ def test_executors_run_in_an_image(site):
     libraries = libraries_of(*tools, *java.glob("lib/*/libjvm.so"), java / "bin/java")
     config = {"Env": [f"PATH=/usr/bin:{java}/bin", f"SPARK_HOME={home}"]}
     image = write_image(site.work / "image", [*tools, *libraries, java, home, "/etc/passwd"], config, "^jmods/")
-    query = "select max(reflect('java.lang.System', 'getProperty', 'user.dir')), sum(id) from range(100)"
+    query = "select reflect('java.lang.System', 'getProperty', 'user.dir'), id from range(1)"
     flags = ["--num-executors", 1, "--conf", f"spark.tender.image={image}"]
-    assert "/sandbox\t4950" in site.ok("tender", "spark", "sql", *flags, "-e", query)
+    assert "/sandbox\t0" in site.ok("tender", "spark", "sql", *flags, "-e", query)
 
 
 def test_tasks_are_given_their_executors_gpus(site):

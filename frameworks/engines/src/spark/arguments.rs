@@ -176,6 +176,11 @@ impl Arguments {
         settings.find_map(|(_, setting)| setting.strip_prefix(key)?.strip_prefix('='))
     }
 
+    /// The files that the line gives Spark by an option, or else by the setting that stands for it.
+    pub(super) fn files(&self, option: &str, key: &str) -> impl Iterator<Item = &str> {
+        self.option(option).or(self.setting(key)).into_iter().flat_map(|list| list.split(','))
+    }
+
     /// Replaces the name of each file that the line gives Spark.
     pub(super) fn map_files(&mut self, mut replace: impl FnMut(&str) -> Result<String>) -> Result<()> {
         if let Some(application) = self.rest.first_mut() {

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tender_framework_base::detach::{self, Detach};
 use tender_framework_base::{fit_for_name, framework};
 use tender_sdk::program::about;
@@ -17,6 +18,8 @@ use super::installation::Installation;
 
 /// The directory in a driver's sandbox that holds the plugin's.
 const PLUGIN_DIR: &str = "plugin";
+/// The one that holds the files of the command line.
+const SHIPPED_DIR: &str = "shipped";
 /// The submitter's variables that say which Spark, Java and Python to use.
 const PASSED_ON: [&str; 7] = [
     "PATH",
@@ -82,10 +85,41 @@ pub(super) async fn submit(
     Ok(Detach::default().driver(driver, DRIVE, &arguments, &[], access)?.submit(access, framework).await?.id)
 }
 
-/// Reads, in a driver, the command line and the plugin that were given to [`submit`].
+/// Reads, in a driver, the command line and the plugin that were given to [`submit`], and lays out the files.
 pub(super) fn take_up() -> Result<(Arguments, PathBuf)> {
     let plugin = std::fs::read_dir(PLUGIN_DIR)?.next().context("the driver has no plugin")??.path();
-    Ok((detach::read_submission()?.0, std::path::absolute(plugin)?))
+    let arguments = detach::read_submission()?.0;
+    lay_out(&arguments)?;
+    Ok((arguments, std::path::absolute(plugin)?))
+}
+
+/// Puts the shipped files in the driver's directory and unpacks the archives there, as under YARN and Kubernetes.
+fn lay_out(arguments: &Arguments) -> Result<()> {
+    for (path, name) in arguments.files("--files", "spark.files").filter_map(shipped) {
+        std::os::unix::fs::symlink(path, name).map_err(about("cannot create", name))?;
+    }
+    for (path, name) in arguments.files("--archives", "spark.archives").filter_map(shipped) {
+        unpack(path, name)
+            .with_context(|| format!("cannot unpack {} into {}", path.display(), name.display()))?;
+    }
+    Ok(())
+}
+
+/// Where a file is that [`ship`] has named, and what the application calls it.
+fn shipped(file: &str) -> Option<(&Path, &Path)> {
+    let (path, name) = file.split_once('#').or_else(|| Some((file, file.rsplit('/').next()?)))?;
+    Some((Path::new(path), Path::new(name))).filter(|(path, _)| path.starts_with(SHIPPED_DIR))
+}
+
+fn unpack(archive: &Path, dir: &Path) -> Result<()> {
+    std::fs::create_dir(dir)?;
+    if archive.extension().is_some_and(|it| it.eq_ignore_ascii_case("zip") || it.eq_ignore_ascii_case("jar"))
+    {
+        return Ok(zip::ZipArchive::new(File::open(archive)?)?.extract(dir)?);
+    }
+    let status = Command::new("tar").arg("-xof").arg(archive).arg("-C").arg(dir).status();
+    ensure!(status.context("cannot run tar")?.success(), "tar has failed");
+    Ok(())
 }
 
 /// Notes a file of this machine with its directory in the driver's sandbox, and gives its name there. Each has a
@@ -96,7 +130,7 @@ fn ship(name: &str, files: &mut Vec<(String, PathBuf)>) -> String {
         return name.into();
     }
     let (path, alias) = local.split_at(local.find('#').unwrap_or(local.len()));
-    let dir = format!("shipped/{}", files.len());
+    let dir = format!("{SHIPPED_DIR}/{}", files.len());
     let name = format!("{dir}/{}{alias}", Path::new(path).file_name().unwrap_or_default().display());
     files.push((dir, path.into()));
     name
