@@ -1,6 +1,7 @@
 //! Giving each agent of this machine's local clusters ports of its own. Two gangs that were given the same one could
 //! take each other's members for their own.
 
+use std::ops::RangeInclusive;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
@@ -8,11 +9,11 @@ use std::path::Path;
 use anyhow::Result;
 use tender_agent::{Agent, Options};
 use tender_net::Access;
-use tender_protocol::{Kind, Offering};
+use tender_protocol::{Offering, Resources};
 use tender_sys::files;
 
-/// How many ranges there are, downwards from the usual one. Further agents share that.
-const RANGES: u8 = 20;
+/// The ranges, numbered downwards from the usual one. That is left to a real agent, and to those that find none free.
+const RANGES: RangeInclusive<u8> = 1..=20;
 /// The file in an agent's directory that holds the number of its range.
 const RECORD: &str = "port-range";
 
@@ -25,20 +26,23 @@ pub(crate) struct Claim {
 /// Opens an agent with a range of its own, unless its resources name ports.
 pub(crate) fn open_agent(dir: &Path, access: Access, mut options: Options) -> Result<(Agent, Option<Claim>)> {
     let resources = options.resources.clone().unwrap_or_default();
-    let mut kinds =
-        resources.split(';').filter_map(|entry| entry.split([':', '(']).next()?.trim().parse().ok());
-    if kinds.any(|kind: Kind| kind == Kind::Ports) {
+    let names_ports = Offering::new(Offering::default_ports(), &resources)?
+        == Offering::new(Resources::default(), &resources)?;
+    // Ports that an agent had in an earlier run may be reserved, so it returns to its range whenever that is free.
+    let record = std::fs::read_to_string(dir.join(RECORD)).ok();
+    let earlier = record.and_then(|text| text.parse().ok()).filter(|range| RANGES.contains(range));
+    let has_had_usual = earlier.is_none() && dir.exists();
+    let mut ranges = earlier.into_iter().chain(RANGES).filter(|_| !names_ports && !has_had_usual);
+    let Some((range, claim)) = ranges.find_map(|range| Some((range, claim(range)?))) else {
         return Ok((Agent::open(dir, access, options)?, None));
-    }
-    // Some of the ports that it had in an earlier run may be reserved.
-    let earlier = std::fs::read_to_string(dir.join(RECORD)).ok().and_then(|text| text.parse().ok());
-    let mut ranges = earlier.into_iter().filter(|&range| range < RANGES).chain(0..RANGES);
-    let (range, claim) = ranges.find_map(|range| Some((range, Some(claim(range)?)))).unwrap_or_default();
+    };
     let (first, last) = bounds(range);
     options.resources = Some(format!("ports:[{first}-{last}];{resources}"));
     let agent = Agent::open(dir, access, options)?;
-    files::write_private(&dir.join(RECORD), range.to_string().as_bytes())?;
-    Ok((agent, claim))
+    if earlier.is_none() {
+        files::write_private(&dir.join(RECORD), range.to_string().as_bytes())?;
+    }
+    Ok((agent, Some(claim)))
 }
 
 fn claim(range: u8) -> Option<Claim> {

@@ -30,7 +30,9 @@ async def main() -> None:
             worker.status = Status.closing_gracefully
         elif not is_withheld and worker.status == Status.closing_gracefully:
             worker.status = Status.running
-        return bool(worker.state.all_running_tasks)
+        state = worker.state
+        # A task that has seceded may be waiting for one that this worker has yet to start, and now never will.
+        return bool(state.executing or (state.long_running and not (state.ready or state.constrained or state.waiting)))
 
     worker.handlers["tender_withhold_tasks"] = withhold_tasks
     async with worker:

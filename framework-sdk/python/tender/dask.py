@@ -31,7 +31,7 @@ _EXIT_PATIENCE = 5
 # How long a worker that leaves keeps its data while no other is launched, which may need its very room.
 _PEER_PATIENCE = 30
 # How long a worker whose data Dask could not move is left in peace. Each try logs a warning.
-_RETRY = 5
+_RETRY = 2
 # The load of an actor, which cannot move at all.
 _ACTOR_LOAD = 1000
 
@@ -99,9 +99,9 @@ class TenderCluster(Cluster):  # type: ignore[misc]
         return super().adapt(Adaptive, **kwargs)
 
     def scale_down(self, workers: Iterable[object]) -> None:
-        """Gives up these of the workers in the `plan`."""
+        """Gives up these of the workers in the `plan`, but for those that have actors."""
         plan = self.plan
-        leaving = plan & set(workers)
+        leaving = (plan & set(workers)) - self._with_actors()
         for number in self._staying() & leaving:
             self._dismiss(number)
         self._resize(min(self._wanted, len(plan - leaving)))
@@ -271,6 +271,18 @@ class TenderCluster(Cluster):  # type: ignore[misc]
     def _staying(self) -> set[int]:
         return self._joined().keys() - self._recalled.keys() - self._departures.keys()
 
+    def _with_actors(self) -> set[int]:
+        return {number for number, state in self._joined().items() if state.actors}
+
+    def _has_peer(self) -> bool:
+        """Whether any worker could take the data of one that leaves. One that is short of memory takes none."""
+        joined = self._joined()
+        return any(joined[number].status == Status.running for number in self._staying())
+
+    def _can_give_way(self, number: int, state: Any) -> bool:
+        """Whether Tender wants a worker back, and nothing would be lost with it."""
+        return number in self._recalled and (not _load(state) or (not state.actors and self._has_peer()))
+
     async def _scale(self, workers: int) -> None:
         self._resize(workers)
 
@@ -287,7 +299,7 @@ class TenderCluster(Cluster):  # type: ignore[misc]
     def _trim(self) -> None:
         launched = self._loads.keys() - self._recalled.keys() - self._departures.keys()
         by_use = sorted(launched, key=lambda number: (self._loads[number] is None, -(self._loads[number] or 0)))
-        for number in by_use[self._wanted :]:
+        for number in set(by_use[self._wanted :]) - (self._with_actors() if self._wanted else set()):
             self._dismiss(number)
 
     async def _follow(self) -> None:
@@ -306,9 +318,8 @@ class TenderCluster(Cluster):  # type: ignore[misc]
                 self._loads[number] = load
             # A launch may have crossed a smaller wish, and a worker that is spared may have been replaced.
             self._trim()
-            has_peer = bool(self._staying())
             for number in self._recalled.keys() - self._departures.keys():
-                if not self._loads[number] or (has_peer and not joined[number].actors):
+                if number not in joined or self._can_give_way(number, joined[number]):
                     self._dismiss(number)
             await asyncio.sleep(_STEP)
 
@@ -318,37 +329,41 @@ class TenderCluster(Cluster):  # type: ignore[misc]
             self._bridge.send("release", worker=number)
         self._departures[number] = asyncio.create_task(self._depart(number))
 
-    async def _finish_tasks(self, number: int, state: Any) -> bool:
-        """Withholds tasks from a worker until its own have ended, or its deadline presses.
+    async def _wind_down(self, number: int, state: Any) -> bool:
+        """Withholds tasks from a worker until its own have ended or its deadline presses, and says if it may leave.
 
-        A recall may be undone meanwhile, or its last peer may be recalled too. It then works on, and this gives False.
+        A recalled one may once its data is with its peers. If that fails, or the recall is undone, it works on.
         """
-        withhold, was_recalled = self.scheduler.rpc(state.address).tender_withhold_tasks, number in self._recalled
-        while True:
+        withhold, is_recalled = self.scheduler.rpc(state.address).tender_withhold_tasks, number in self._recalled
+        while not is_recalled or self._can_give_way(number, state):
             is_busy = await withhold(is_withheld=True)
             # The news of its last task travels on another connection.
             await asyncio.sleep(_STEP)
-            if was_recalled and not (number in self._recalled and (self._staying() or not _load(state))):
-                await withhold(is_withheld=False)
-                return False
-            if not is_busy or time.monotonic() >= self._recalled.get(number, math.inf):
+            if is_busy and time.monotonic() < self._recalled.get(number, math.inf):
+                continue
+            if not is_recalled:
                 return True
+            if self._can_give_way(number, state):
+                if await self.scheduler.retire_workers([state.address], remove=False):
+                    return True
+                await asyncio.sleep(_RETRY)
+                break
+        await withhold(is_withheld=False)
+        return False
 
     async def _depart(self, number: int) -> None:
         """Has a worker finish its tasks, hand its data over if any other is wanted, and close."""
         state = self._joined().get(number)
         if state is not None:
             with contextlib.suppress(OSError):
-                if not await self._finish_tasks(number, state):
+                if not await self._wind_down(number, state):
                     del self._departures[number]
                     return
             self._bridge.send("release", worker=number)
             alone_until = time.monotonic() + _PEER_PATIENCE
             while state.address in self.scheduler.workers:
-                if self._staying() or not state.has_what:
-                    if not state.actors and not await self.scheduler.retire_workers(
-                        [state.address], close_workers=True
-                    ):
+                if not state.actors and (self._has_peer() or not state.has_what):
+                    if not await self.scheduler.retire_workers([state.address], close_workers=True):
                         await asyncio.sleep(_RETRY)
                 elif self._wanted == 0 or (
                     self._loads.keys() <= self._departures.keys() and time.monotonic() > alone_until

@@ -26,6 +26,8 @@ __all__ = ["cluster"]
 _STEP = 0.25
 # How long the first nodes are waited for before the user is told.
 _JOIN_PATIENCE = 30
+# The stages in which an actor may be on a node, in their order, so that one that moves on meanwhile is still seen.
+_LIVE_STAGES = ("PENDING_CREATION", "RESTARTING", "ALIVE")
 
 
 @contextlib.contextmanager
@@ -104,7 +106,8 @@ def _look() -> dict[int, tuple[str, _Load]]:
     """Ray's id and the load of each worker that is alive."""
     state = ray._private.state
     free = state.available_resources_per_node()
-    with_actors = {actor["Address"]["NodeID"] for actor in state.actors(actor_state_name="ALIVE").values()}
+    actors = [actor for stage in _LIVE_STAGES for actor in state.actors(actor_state_name=stage).values()]
+    with_actors = {actor["Address"]["NodeID"] for actor in actors}
     workers = {}
     for node in ray.nodes():
         number, node_id = node["NodeName"].partition("worker-")[2], node["NodeID"]
@@ -211,11 +214,12 @@ class _Nodes:
                 self._changed.notify_all()
                 # Until a deadline, a node that cannot leave may as well work.
                 bound = {number for number, (_, load) in joined.items() if load is _Load.STATE}
-                due = {
-                    number: left for number, left in self._recalled.items() if left is not None or number not in bound
-                }
-                self._recalled = {number: left for number, left in self._recalled.items() if number not in due}
-            for number, seconds in due.items():
+                due = [
+                    (number, left) for number, left in self._recalled.items() if left is not None or number not in bound
+                ]
+                for number, _ in due:
+                    del self._recalled[number]
+            for number, seconds in due:
                 self._drain(number, seconds)
 
     def _drain(self, number: int, seconds: float | None) -> None:

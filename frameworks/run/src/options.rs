@@ -174,7 +174,7 @@ fn take_surroundings(spec: &mut JobSpec) -> Result<()> {
     own.retain(|(name, _)| name != "HOME" || spec.user.is_none());
     // Members that took on the submitter's place in some other job would each run alone.
     own.retain(|(name, _)| !(spec.gang && TORCH_VARIABLES.contains(&name.as_str())));
-    own.retain(|(name, _)| !(spec.mpi && crate::mpi::is_of_launcher(name)));
+    own.retain(|(name, value)| !(spec.mpi && crate::mpi::is_of_launcher(name, value)));
     spec.env.splice(..0, own);
     Ok(())
 }

@@ -24,6 +24,13 @@ def hosts():
             subprocess.run(["ip", *line.split()], check=True)
 
 
+@pytest.fixture(scope="session")
+def second_address():
+    """Another address of the master's host than the one that it would choose."""
+    subprocess.run(["ip", "address", "add", "198.18.0.2/24", "dev", "switch"], check=True)
+    return "198.18.0.2"
+
+
 @pytest.fixture
 def site(hosts, monkeypatch):
     """A new cluster with two CPUs on each agent, which the test finds by default and must leave idle."""

@@ -63,16 +63,85 @@ def test_a_preempted_worker_does_not_wait_for_a_long_task_to_hand_its_data_over(
         assert client.gather(data + waits) == [0, 1, 0, 1]
 
 
-def test_a_worker_with_an_actor_is_not_the_one_to_give_way(site):
+def counter_class():
     class Counter:
         def count(self):
             return 1
 
+    return Counter
+
+
+def test_a_worker_with_an_actor_is_not_the_one_to_give_way(site):
     with TenderCluster(4) as cluster, distributed.Client(cluster) as client:
         cluster.wait_for_workers(4)
-        actors = [client.submit(Counter, actor=True, workers=[number], pure=False).result() for number in (1, 3)]
+        actors = [
+            client.submit(counter_class(), actor=True, workers=[number], pure=False).result() for number in (1, 3)
+        ]
         site.ok("tender", "run", "--pool", "other", "--", "true")
         assert [actor.count().result() for actor in actors] == [1, 1]
+
+
+def test_workers_with_actors_work_on_when_the_cluster_is_scaled_down(site):
+    with TenderCluster(3) as cluster, distributed.Client(cluster) as client:
+        cluster.wait_for_workers(3)
+        actors = [client.submit(counter_class(), actor=True, workers=[number], pure=False) for number in (0, 1)]
+        distributed.wait(actors)
+        cluster.scale(1)
+        until(lambda: site.running("dask") == 2)
+        assert [client.submit(abs, -number, workers=[number]).result() for number in (0, 1)] == [0, 1]
+        actors.pop().release()
+        until(lambda: site.running("dask") == 1)
+
+
+def test_a_task_that_waits_for_its_own_child_does_not_keep_a_worker_from_leaving(site):
+    def parent(gate):
+        with distributed.worker_client() as client:
+            if not (gate.directory / "open").exists():
+                # The first takes the worker's only thread, so the second is still queued when that is drained.
+                place = {"workers": [distributed.get_worker().name], "allow_other_workers": True}
+                client.gather([client.submit(gate.wait, number, **place) for number in (0, 1)])
+        return "done"
+
+    with (
+        TenderCluster(1, env={"PYTHONPATH": os.path.dirname(support.__file__)}) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        cluster.scheduler.extensions["stealing"].balance = lambda: None
+        gate = Gate(site.work)
+        result = client.submit(parent, gate)
+        gate.reached_by(1)
+        (first,) = cluster.scheduler.workers.values()
+        until(lambda: len(first.processing) == 3)
+        site.ok("tender", "drain", site.client.tasks()[0]["agent"])
+        until(lambda: first.status == distributed.Status.closing_gracefully)
+        gate.open()
+        assert result.result() == "done"
+
+
+def test_a_recalled_worker_works_on_while_no_peer_can_take_its_data(site):
+    def set_status(name, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False
+        dask_worker.status = distributed.Status[name]
+
+    with TenderCluster(2, cpus=2) as cluster, distributed.Client(cluster) as client:
+        cluster.wait_for_workers(2)
+        leaver, peer = sorted(cluster.scheduler.workers.values(), key=lambda state: state.name)
+        data = client.scatter(41, workers=[leaver.name])
+        client.run(set_status, "paused", workers=[peer.address])
+        until(lambda: peer.status == distributed.Status.paused)
+        own = client.submit(os.getenv, "TENDER_TASK_ID").result()
+        site.ok("tender", "drain", *(task["agent"] for task in site.client.tasks() if task["id"] == own))
+        until(lambda: cluster._recalled)
+        assert [client.submit(add, data, number).result() for number in range(50)] == list(range(41, 91))
+        client.run(set_status, "running", workers=[peer.address])
+        until(lambda: site.running("dask") == 1)
+        assert data.result() == 41
+
+
+def test_workers_reach_the_scheduler_at_the_host_that_is_named(site, second_address):
+    with TenderCluster(1, host=second_address) as cluster, distributed.Client(cluster) as client:
+        address = client.submit(lambda: distributed.get_worker().scheduler.address).result()
+        assert urlsplit(address).hostname == second_address
 
 
 def test_a_lost_worker_is_replaced(site):

@@ -18,6 +18,7 @@ MPIS = {
 }
 RUN = ["tender", "run", "--mpi", "--here", "--mem", 200]
 OF_ANOTHER_JOB = {"PMI_RANK": "0", "PMI_SIZE": "1", "PMIX_RANK": "0", "PMIX_NAMESPACE": "other"}
+OF_ANOTHER_JOB |= {"OMPI_UNIVERSE_SIZE": "1", "OMPI_MCA_ess": "^singleton", "OMPI_MCA_pml": "this-program-is-for-other"}
 
 
 @pytest.mark.quick
@@ -81,6 +82,13 @@ def test_ranks_run_in_an_image(site):
 
 def test_an_uploaded_file_does_not_hide_a_program_of_its_name(site):
     assert site.ok(*RUN, "--file", site.write("echo", "data"), "--count", 1, "--", "echo", "ran") == "ran\n"
+
+
+def test_a_path_names_the_shipped_program_before_one_in_the_directory(site):
+    (site.work / "build").mkdir()
+    for name, word in ("a.out", "stale"), ("build/a.out", "shipped"):
+        site.write(name, f"#!/bin/sh\necho {word}").chmod(0o755)
+    assert site.ok(*RUN, "--file", "build/a.out", "--count", 1, "--", "./a.out") == "shipped\n"
 
 
 def test_a_program_for_the_other_mpi_fails_and_does_not_run_alone(site):

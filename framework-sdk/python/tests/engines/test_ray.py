@@ -4,8 +4,9 @@ import time
 
 import pytest
 import ray
+import support
 from sites import command_lines
-from support import until
+from support import Gate, until
 
 import tender.ray
 
@@ -56,6 +57,27 @@ def test_a_busy_node_gives_way_and_one_with_an_actor_stays(site):
         site.make_room_for_a_gang()
         assert ray.get(actor.task.remote()) == home
         assert ray.wait(backlog, num_returns=len(backlog), timeout=0)[1]
+
+
+def test_a_node_whose_actor_is_still_starting_stays(site):
+    @ray.remote(num_cpus=1)
+    class Model:
+        def __init__(self, gate):
+            gate.wait()
+
+    with tender.ray.cluster(workers=2, cpus=2, env={"PYTHONPATH": os.path.dirname(support.__file__)}):
+        gate = Gate(site.work)
+        _model = Model.remote(gate)
+        gate.reached_by(1)
+        until(lambda: sorted(load.name for _, load in tender.ray._look().values()) == ["IDLE", "STATE"])
+        site.make_room_for_a_gang()
+        assert gate.reached_by(1)[0] in [task["id"] for task in site.client.tasks()]
+
+
+def test_nodes_reach_the_head_at_the_host_that_is_named(site, second_address):
+    with tender.ray.cluster(host=second_address):
+        head = ray.get(ray.remote(lambda: ray.get_runtime_context().gcs_address).remote())
+        assert head.startswith(f"{second_address}:")
 
 
 def test_two_clusters_share_a_machine_and_neither_admits_the_other(site):

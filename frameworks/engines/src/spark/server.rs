@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-
 use tender_sdk::program::random_secret;
 use tokio::net::UnixListener;
 use tokio::sync::watch;

@@ -69,10 +69,17 @@ impl Mpirun {
     }
 }
 
+/// How the value of each [`guard`] begins.
+const GUARD: &str = "this-program-is-for-";
+
 /// Whether a variable is one by which a launcher tells a process of its job, and not one of the user's settings.
-pub(crate) fn is_of_launcher(name: &str) -> bool {
-    let prefixes = ["PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "SLURM_"];
-    prefixes.iter().any(|prefix| name.starts_with(prefix)) && !name.starts_with("PMIX_MCA_")
+pub(crate) fn is_of_launcher(name: &str, value: &str) -> bool {
+    let general = ["PMI_", "PMIX_", "MPI_LOCAL", "SLURM_"];
+    let of_open_mpi = ["COMM_WORLD_", "UNIVERSE_SIZE", "MCA_ess", "MCA_orte_", "MCA_pmix"];
+    let begins = |name: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    (begins(name, &general) && !name.starts_with("PMIX_MCA_"))
+        || name.strip_prefix("OMPI_").is_some_and(|rest| begins(rest, &of_open_mpi))
+        || value.starts_with(GUARD)
 }
 
 /// The variable that makes a program of the other family fail, given a rank's variables. Each of its ranks would

@@ -140,10 +140,10 @@ fn start(words: &[String], stand_in: &StandIn, rank: usize) -> Result<Child> {
 
 /// Finds a program as the agent would have: in the sandbox first.
 fn locate(program: &str) -> Result<PathBuf> {
-    if program.contains('/') {
-        return Ok(program.into());
-    }
     let shipped = sandbox().join(program);
+    if program.contains('/') {
+        return Ok(if shipped.exists() { shipped } else { program.into() });
+    }
     let found = which::which(&shipped).or_else(|_| which::which(program)).ok();
     // Running an uploaded file that is not executable gives the better error.
     found.or_else(|| shipped.is_file().then_some(shipped)).with_context(|| {
