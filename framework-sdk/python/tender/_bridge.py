@@ -15,6 +15,8 @@ from tender._native import TenderError
 from tender._specs import AnyPath, require_lists, require_one_place
 
 Report = dict[str, Any]
+# The load of a worker that will not leave for a surplus.
+PINNED = 2**64 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,7 @@ class Options:
     labels: Mapping[str, str] = field(default_factory=dict)
     cpus: float = 1
     mem: int | str = "2GiB"
-    gpus: int = 0
+    gpus: float = 0
     constraints: Sequence[str] = ()
     python: AnyPath | None = None
     image: str | None = None
@@ -72,7 +74,7 @@ class Bridge:
         python = os.fspath(options.python or (sys.executable if options.image is None else "python3"))
         self.send(
             "define",
-            resources=f"cpus:{options.cpus:.3f};mem:{options.mem};gpus:{options.gpus}",
+            resources=f"cpus:{options.cpus:.3f};mem:{options.mem};gpus:{options.gpus:.3f}",
             constraints=list(options.constraints),
             command=[python, "-c", source],
             env={**dict(_native.local_environment() if options.here else ()), **env, **options.env},

@@ -17,7 +17,7 @@ from distributed.deploy import Cluster
 from distributed.utils import format_dashboard_link
 
 from tender import _lifetime, _native
-from tender._bridge import Bridge, Options, Report
+from tender._bridge import PINNED, Bridge, Options, Report
 from tender._cluster import access_file
 from tender._native import TenderError
 
@@ -32,8 +32,6 @@ _EXIT_PATIENCE = 5
 _PEER_PATIENCE = 30
 # How long a worker whose data Dask could not move is left in peace. Each try logs a warning.
 _RETRY = 2
-# The load of an actor, which cannot move at all.
-_ACTOR_LOAD = 1000
 
 
 class _Adaptive(Adaptive):  # type: ignore[misc]
@@ -375,4 +373,4 @@ class TenderCluster(Cluster):  # type: ignore[misc]
 
 def _load(worker: Any) -> int:
     """How much would be lost with a worker, given the scheduler's record of it."""
-    return _ACTOR_LOAD * len(worker.actors) + 2 * len(worker.processing) + bool(worker.has_what)
+    return PINNED if worker.actors else 2 * len(worker.processing) + bool(worker.has_what)

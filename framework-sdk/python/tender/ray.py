@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import enum
+import math
 import secrets
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import ray
 from ray.core.generated.autoscaler_pb2 import DrainNodeReason
 
 from tender import _environment, _lifetime
-from tender._bridge import Bridge, Options
+from tender._bridge import PINNED, Bridge, Options
 from tender._native import TenderError
 
 __all__ = ["cluster"]
@@ -75,7 +76,10 @@ def cluster(
 
         head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "_memory": 0}
         context = ray.init("local", **{**head, "_node_ip_address": bridge.host, "_temp_dir": directory, **(init or {})})
-        variables |= {"TENDER_RAY_HEAD": context.address_info["gcs_address"], "TENDER_RAY_GPUS": str(settings.gpus)}
+        variables |= {
+            "TENDER_RAY_HEAD": context.address_info["gcs_address"],
+            "TENDER_RAY_GPUS": str(math.ceil(settings.gpus)),
+        }
         bridge.define(Path(__file__).with_name("_ray_node.py").read_text(), variables)
         nodes.start(workers)
         nodes.wait_for(least)
@@ -99,7 +103,7 @@ class _Load(enum.IntEnum):
 
     IDLE = 0
     TASKS = 1
-    STATE = 2
+    STATE = PINNED
 
 
 def _look() -> dict[int, tuple[str, _Load]]:

@@ -11,6 +11,9 @@ use crate::{AgentId, Amount, Name, Quantities, Status, TaskId, TaskState, Waitin
 
 /// How long resources that were given back are left to those who wait for them.
 pub(super) const YIELD: Duration = Duration::from_secs(1);
+/// How long after a worker has gone in place of a pinned one no other does. Its room may have been of use to nobody.
+const STAND_IN_REST: Duration = Duration::from_secs(60);
+pub(super) const PINNED: u64 = u64::MAX;
 
 /// What the master is to be asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +37,8 @@ struct Member {
     load: u64,
     /// Whether it is among those that make up the framework's surplus.
     is_surplus: bool,
+    /// Whether it is that only in place of a pinned worker on another agent.
+    is_stand_in: bool,
     preempted_at: Option<Instant>,
     /// What the engine was last told.
     retirement: Option<Retirement>,
@@ -57,6 +62,8 @@ pub(super) struct Core {
     /// What the framework holds beyond its share while others wait.
     surplus: BTreeMap<AgentId, Quantities>,
     yields_until: Option<Instant>,
+    /// Until when no further worker goes in place of a pinned one.
+    no_stand_ins_until: Option<Instant>,
     exclusions: Exclusions,
     has_had_ready_worker: bool,
     /// The last reason for waiting that the engine was told.
@@ -73,6 +80,7 @@ impl Core {
             drains: BTreeMap::new(),
             surplus: BTreeMap::new(),
             yields_until: None,
+            no_stand_ins_until: None,
             exclusions: Exclusions::default(),
             has_had_ready_worker: false,
             waiting: None,
@@ -102,12 +110,15 @@ impl Core {
     /// When [`Core::advance`] has something to do.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let kills = self.members.values().filter_map(|member| member.kill_at);
-        kills.chain(self.yields_until).chain(self.exclusions.deadline()).min()
+        kills.chain(self.yields_until).chain(self.no_stand_ins_until).chain(self.exclusions.deadline()).min()
     }
 
     /// Lets time pass, and gives the workers that are to be killed.
     pub(super) fn advance(&mut self, now: Instant) -> Vec<TaskId> {
         self.yields_until.take_if(|until| *until <= now);
+        if self.no_stand_ins_until.take_if(|until| *until <= now).is_some() {
+            self.review();
+        }
         self.exclusions.advance(now);
         let overdue = |member: &mut Member| member.kill_at.take_if(|at| *at <= now).map(|_| member.worker.id);
         self.members.values_mut().filter_map(overdue).collect()
@@ -130,8 +141,9 @@ impl Core {
 
     pub(super) fn set_load(&mut self, id: TaskId, load: u64) {
         let Some(member) = self.members.get_mut(&id) else { return };
-        let has_fallen_idle = std::mem::replace(&mut member.load, load) > 0 && load == 0;
-        if has_fallen_idle && !self.surplus.is_empty() {
+        let before = std::mem::replace(&mut member.load, load);
+        let changes_choice = (before > 0 && load == 0) || (before == PINNED) != (load == PINNED);
+        if changes_choice && !self.surplus.is_empty() {
             self.review();
         }
     }
@@ -169,6 +181,7 @@ impl Core {
             is_ready: false,
             load: 0,
             is_surplus: false,
+            is_stand_in: false,
             preempted_at: None,
             retirement: None,
             dismissal: None,
@@ -187,6 +200,9 @@ impl Core {
         };
         if member.is_surplus {
             self.yields_until = Some(now + YIELD);
+        }
+        if member.is_stand_in {
+            self.no_stand_ins_until = Some(now + STAND_IN_REST);
         }
         // The master's next notice allows for this end. Until then, no other worker must go in this one's place.
         if let Some(surplus) = self.surplus.get_mut(&member.worker.agent) {
@@ -307,10 +323,13 @@ impl Core {
         let mut members: Vec<_> = self.members.values_mut().collect();
         members.sort_by_key(|member| {
             let is_idle = member.load == 0;
-            let order = (!goes_anyway(member), !is_idle, !member.is_surplus, member.is_ready, member.load);
+            let is_pinned = member.load == PINNED;
+            let order =
+                (!goes_anyway(member), !is_idle, is_pinned, !member.is_surplus, member.is_ready, member.load);
             (order, Reverse(member.worker.id))
         });
-        for member in members {
+        let mut stuck = 0;
+        for member in &mut members {
             let is_wanted_back = |surplus: &&mut Quantities| {
                 self.shape.iter().any(|(kind, amount)| amount.min(surplus.get(&kind)) > Amount::ZERO)
             };
@@ -320,8 +339,18 @@ impl Core {
             member.is_surplus = surplus.is_some();
             if let Some(surplus) = surplus {
                 *surplus -= &self.shape;
-                left -= usize::from(!goes_anyway(member));
+                let is_stuck = member.load == PINNED && !goes_anyway(member);
+                stuck += usize::from(is_stuck);
+                left -= usize::from(!goes_anyway(member) && !is_stuck);
             }
+        }
+        // Those who wait can often use another agent as well as the one that the master has named.
+        for member in members {
+            let may_stand_in =
+                member.is_stand_in || (self.no_stand_ins_until.is_none() && !goes_anyway(member));
+            member.is_stand_in = stuck > 0 && may_stand_in && !member.is_surplus && member.load != PINNED;
+            member.is_surplus |= member.is_stand_in;
+            stuck -= usize::from(member.is_stand_in);
         }
     }
 }

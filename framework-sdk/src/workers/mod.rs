@@ -74,6 +74,10 @@ pub struct WorkerGroup {
 }
 
 impl WorkerGroup {
+    /// The [load](WorkerGroup::set_load) of a worker that will not leave for a surplus, such as one with an actor. If the
+    /// master asks for its agent, a worker on another is retired too.
+    pub const PINNED: u64 = core::PINNED;
+
     /// A group of as many workers as `demand` has tasks, which may be none. `task_for` gives the task of each.
     pub fn new(
         scheduler: Scheduler,

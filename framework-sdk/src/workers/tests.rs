@@ -138,6 +138,22 @@ fn a_worker_that_falls_idle_goes_in_place_of_a_busy_one() {
 }
 
 #[test]
+fn a_worker_elsewhere_goes_in_place_of_a_pinned_one_but_not_again_and_again() {
+    let mut group = Group::running(&[1, 2, 3]);
+    group.over_share(&[(1, 1)]);
+    group.core.set_load(id(0), super::WorkerGroup::PINNED);
+    assert_eq!(group.heard(), ["retire 0 OverShare", "retire 2 OverShare"]);
+    group.core.dismiss(id(2), Fault::None, group.now);
+    group.end(id(2), TaskState::Finished);
+    group.over_share(&[(1, 1)]);
+    assert_eq!(group.heard(), ["end 2 None"]);
+    group.core.advance(group.now + Duration::from_secs(60));
+    assert_eq!(group.heard(), ["retire 1 OverShare"]);
+    group.over_share(&[]);
+    assert_eq!(group.heard(), ["spare 0", "spare 1"]);
+}
+
+#[test]
 fn the_last_worker_stays_while_it_has_work() {
     let mut group = Group::running(&[1, 1]);
     group.over_share(&[(1, 2)]);

@@ -5,6 +5,7 @@ import time
 import pytest
 import ray
 import support
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sites import command_lines
 from support import Gate, until
 
@@ -43,14 +44,16 @@ def test_idle_nodes_give_way(site):
         assert task_id()
 
 
-def test_a_busy_node_gives_way_and_one_with_an_actor_stays(site):
+@pytest.mark.parametrize("actors_node", [0, 1])
+def test_a_busy_node_gives_way_and_one_with_an_actor_stays(site, actors_node):
     @ray.remote
     class Host:
         def task(self):
             return os.environ["TENDER_TASK_ID"]
 
     with tender.ray.cluster(workers=2, cpus=2):
-        actor = Host.options(num_cpus=1).remote()
+        there = NodeAffinitySchedulingStrategy(tender.ray._look()[actors_node][0], soft=False)
+        actor = Host.options(num_cpus=1, scheduling_strategy=there).remote()
         home = ray.get(actor.task.remote())
         sleep = ray.remote(lambda: time.sleep(0.5))
         backlog = [sleep.remote() for _ in range(2000)]
