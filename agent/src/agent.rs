@@ -11,10 +11,10 @@ use futures_util::future::LocalBoxFuture;
 use rustix::process::geteuid;
 use tender_net::{Access, Inbox, LinkError};
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Digest, Kind, Name, Offering, Refusal, Term, Version};
+use tender_protocol::{Digest, Refusal, Term, Version};
 use tender_sys::cache::Cache;
 use tender_sys::files::{self, DirLock};
-use tender_sys::{Clock, host_name, login_name, registry_login};
+use tender_sys::{Clock, registry_login};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -22,12 +22,12 @@ use crate::core::{AgentState, Core, Record};
 use crate::environment::Environment;
 use crate::event_loop::EventLoop;
 use crate::executors::{self, Acceptor};
-use crate::host::gpus::Gpus;
+use crate::host::gpus::Surveyor;
 use crate::host::identity::Identity;
 use crate::host::janitor::Janitor;
 use crate::host::layout::Layout;
 use crate::host::tmp_dirs::TmpDirs;
-use crate::host::{Host, container, detect};
+use crate::host::{Host, container};
 use crate::input::Input;
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};
@@ -35,7 +35,7 @@ use crate::prepare::Preparer;
 use crate::remote::Remote;
 use crate::storage::collector::{Collector, EndedTasks};
 use crate::storage::{Disk, checkup};
-use crate::{Isolation, Options, mesos, monitor, uplink};
+use crate::{Isolation, Options, mesos, monitor, offering, uplink};
 
 /// An agent that holds the lock on its directory, and is ready to run.
 pub struct Agent {
@@ -45,6 +45,9 @@ pub struct Agent {
     inbox: Inbox<Input>,
     preparer: Arc<Preparer>,
     collector: Arc<Collector>,
+    surveyor: Surveyor,
+    /// What the agent offers beside its GPUs.
+    without_gpus: AgentInfo,
     _janitor: Option<Janitor>,
     _lock: DirLock,
 }
@@ -65,16 +68,12 @@ impl Agent {
         );
         let lock = DirLock::acquire(dir)?;
         let layout = Layout::create(dir)?;
-        let gpus = Gpus::detect();
-        let info = describe(&options, &layout, &gpus)?;
-        let declared_gpus = info.total.get(&Kind::Gpus).milli() / 1000;
-        let has_gpus = gpus.count() + declared_gpus > 0;
-        let gpus = gpus.unless_fewer_than(declared_gpus);
-        let (cgroups, unenforced) = options.isolation.set_up(&layout, &gpus)?;
+        let without_gpus = offering::describe(&options, &layout)?;
+        let cgroups = options.isolation.set_up(&layout)?;
         if let Some(file) = &options.registry_auth {
             registry_login(file, "none.invalid")?;
         }
-        for (kind, _) in info.total.quantities().iter() {
+        for (kind, _) in without_gpus.total.quantities().iter() {
             if let Some(standard) = kind.likely_meant() {
                 warn!("{kind} is a custom resource; what tasks usually ask for is {standard}");
             }
@@ -83,8 +82,11 @@ impl Agent {
         tender_sys::raise_descriptor_limit();
 
         let (identity, journal, state, seat) = recover(dir, &layout, access.cluster())?;
-        info!("agent {} offers {}", info.name, info.total);
-        log_enforcement(unenforced, &options, mode);
+        let have_gpus = state.live().any(|task| !task.gpus.is_empty());
+        let mut surveyor = Surveyor::open(layout.gpus(), have_gpus, offering::declared_gpus(&options)?)?;
+        let gpus = Arc::new(surveyor.survey());
+        let info = offering::with_gpus(without_gpus.clone(), &gpus);
+        log_enforcement(options.isolation.unenforced(&cgroups, &gpus), &options, mode);
         if mode == KeeperMode::Process && geteuid().is_root() {
             warn_if_closed(&layout.sandboxes());
         }
@@ -99,7 +101,8 @@ impl Agent {
         let mesos = mesos::Gateway::open(&layout, &info, &identity.key, &state)?;
         let access = access.with_memo(layout.masters());
         let cache = Arc::new(Cache::open(layout.cache())?);
-        let host = Arc::new(Host { options, layout, tmp_dirs, cgroups, gpus, has_gpus });
+        let host =
+            Arc::new(Host { options, layout, tmp_dirs, cgroups, gpus: watch::Sender::new(gpus.clone()) });
         let remote = Arc::new(Remote::open(&host)?);
         let environment = Arc::new(Environment { host: host.clone(), key: identity.key.clone(), mesos });
         let disk =
@@ -123,13 +126,24 @@ impl Agent {
             keeper: Version::NEWEST,
             fault: None,
             seat: Some(seat),
+            gpus: gpus.listing(),
         };
         let clock = Clock::start();
         let term = state.term();
         let core = Core::new(registration, state, clock.now());
         let event_loop =
             EventLoop::new(core, clock, journal, keeper, preparer.clone(), collector.clone(), uplink);
-        Ok(Agent { term, event_loop, inbox, preparer, collector, _janitor: janitor, _lock: lock })
+        Ok(Agent {
+            term,
+            event_loop,
+            inbox,
+            preparer,
+            collector,
+            surveyor,
+            without_gpus,
+            _janitor: janitor,
+            _lock: lock,
+        })
     }
 
     /// Completes once the master has accepted the agent. It never does unless the agent runs.
@@ -164,14 +178,15 @@ impl Agent {
             agent.event_loop.attach_keeper().await?;
             environment.mesos.resume();
             let outcome: Result<()> = tokio::select! {
-                outcome = agent.event_loop.run(&mut agent.inbox) => outcome,
-                error = uplink::maintain(agent.term, access, disk) => Err(explain(error)),
-                () = executors::accept(listener, &acceptor) => Ok(()),
-                () = agent.collector.run() => Ok(()),
-                recreated = checkup::run(disk) => Err(recreated.into()),
-                () = monitor::run(disk, uplink.clone()) => Ok(()),
-                () = stop => Ok(()),
-            };
+                            outcome = agent.event_loop.run(&mut agent.inbox) => outcome,
+                            error = uplink::maintain(agent.term, access, disk) => Err(explain(error)),
+                            () = executors::accept(listener, &acceptor) => Ok(()),
+                            () = agent.collector.run() => Ok(()),
+                            recreated = checkup::run(disk) => Err(recreated.into()),
+                            () = monitor::run(disk, uplink.clone()) => Ok(()),
+                            () = offering::follow_gpus(agent.surveyor, agent.without_gpus, disk) => Ok(()),
+            () = stop => Ok(()),
+                        };
 
             // A dismissed agent's tasks have been reported lost, and it will never be back to kill them.
             agent.event_loop.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
@@ -222,28 +237,6 @@ pub(crate) fn is_dismissed(error: &anyhow::Error) -> bool {
 /// Whether the master has marked the agent gone.
 pub fn is_gone(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(LinkError::Refused(Refusal::AgentGone)))
-}
-
-/// The name, resources and attributes with which the agent registers.
-fn describe(options: &Options, layout: &Layout, gpus: &Gpus) -> Result<AgentInfo> {
-    let detected =
-        detect::resources(&layout.sandboxes(), gpus).context("cannot detect the machine's resources")?;
-    let name: Name = match &options.name {
-        Some(name) => name.clone(),
-        None => host_name().parse().context("the host name cannot be the agent's; give --name")?,
-    };
-    let Offering { total, reserved } =
-        Offering::new(detected, options.resources.as_deref().unwrap_or_default())?;
-    Ok(AgentInfo {
-        // Each connection settles the host anew.
-        host: name.clone(),
-        name,
-        total,
-        reserved,
-        attributes: options.attributes.clone(),
-        only_user: (!options.any_user && !geteuid().is_root()).then(login_name),
-        sandboxes: layout.sandboxes().display().to_string(),
-    })
 }
 
 /// Warns if other users cannot traverse the directories that lead to the sandboxes.

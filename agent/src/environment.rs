@@ -9,7 +9,7 @@ use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK
 use tender_protocol::{Stdin, limits};
 
 use crate::core::{Launch, TaskLimits};
-use crate::host::cgroups::Limits;
+use crate::host::cgroups::{Controller, Limits};
 use crate::host::container::{self, Container};
 use crate::host::layout::EXECUTOR_SOCKET;
 use crate::host::{DEFAULT_PATH, Host, SANDBOX_VARIABLE};
@@ -49,9 +49,9 @@ impl Environment {
         }
         let ports = launch.ports.iter().take(limits::PORT_VARIABLES).enumerate();
         env.extend(ports.map(|(index, port)| (format!("PORT{index}"), port.to_string())));
-        if self.host.has_gpus {
-            env.push(("CUDA_VISIBLE_DEVICES".into(), self.host.gpus.names(&launch.limits.gpus)));
-        }
+        env.push(("TENDER_GPUS".into(), launch.limits.gpu_amount.to_string()));
+        let is_kept = launch.process.image.is_some() || self.host.cgroups.has(Controller::Devices);
+        env.extend(self.host.gpus().variables(&launch.limits.gpus, is_kept));
         env.push((TASK_VARIABLE.into(), launch.task.to_string()));
         env.push((SANDBOX_VARIABLE.into(), sandbox.display().to_string()));
         if launch.token.is_some() {
@@ -71,7 +71,7 @@ impl Environment {
         let mut env = defaults(&launch);
         env.extend(self.host.options.env.iter().cloned());
         env.extend(self.of_task(&launch));
-        let limits = self.limits(&launch.limits);
+        let (cgroup, limits) = (self.host.cgroups.cgroup_of(launch.task), self.limits(&launch.limits));
         // A container has a `/tmp` of its own.
         let needs_tmp_dir = container.is_none() && !env.iter().any(|(name, _)| name == "TMPDIR");
         Spawn {
@@ -89,7 +89,7 @@ impl Environment {
             sandbox: self.host.layout.sandbox(launch.task),
             logs: self.host.layout.logs(launch.task),
             log_bytes: self.host.options.keep_output.as_u64(),
-            cgroup: self.host.cgroups.cgroup_of(launch.task),
+            cgroup: if self.host.gpus().are_detected() { cgroup } else { cgroup.without_devices() },
             limits: if launch.task.is_driver() { limits.for_driver() } else { limits },
             is_resizable: launch.is_executor,
             container,
@@ -110,7 +110,7 @@ impl Environment {
             caps_cpus: self.host.options.cap_cpus,
             mem: limits.mem,
             pids: self.host.options.max_pids,
-            denied_devices: self.host.gpus.devices_but(&limits.gpus),
+            denied_devices: self.host.gpus().devices_but(&limits.gpus),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the agent's parts tell its event loop, and the connections that they hand it.
 
 use tender_net::{Link, Outbox};
-use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::agent::{AgentInfo, Gpu, ToAgent};
 use tender_protocol::messages::executor::FromExecutor;
 use tender_protocol::{Name, Reason, TaskId, VolumeId};
 use tokio::sync::{oneshot, watch};
@@ -22,6 +22,8 @@ pub(crate) enum Input {
     DiskPressure(TaskId, Reason, oneshot::Sender<()>),
     /// The outcome of a checkup: what is wrong with the agent's directory, if anything.
     Checkup(Option<String>),
+    /// The GPUs have changed, and with them what the agent offers.
+    Gpus(Box<AgentInfo>, Vec<Gpu>),
     Erased(VolumeId),
     Report(Report),
     /// The report of an end, which has waited for the task's disk to be measured or for a checkup.

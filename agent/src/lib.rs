@@ -33,6 +33,7 @@ mod keeper;
 #[cfg_attr(not(feature = "mesos"), path = "mesos/absent.rs")]
 mod mesos;
 mod monitor;
+mod offering;
 mod output;
 mod prepare;
 #[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]

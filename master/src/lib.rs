@@ -11,7 +11,7 @@
 /// [`Modules`](policy::Modules), and build a master with [`main_with`].
 /// `examples/src/bin/shortest-first-master.rs` does that.
 pub mod policy {
-    pub use tender_allocator::policy::{Child, ChildKind, Order, Placement, Rank, Ratio, Room, Turn};
+    pub use tender_allocator::policy::{Child, ChildKind, Mix, Order, Placement, Rank, Ratio, Room, Turn};
     pub use tender_policy::Modules;
     pub use tender_protocol::{Amount, Kind, Priority, Quantities};
 }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Versioned;
 use crate::limits::{DEMAND_BYTES, DEMANDS, GANG_MEMBERS};
-use crate::{Constraint, DemandId, Invalid, Name, PoolPath, Quantities, Resources, Version, codec, invalid};
+use crate::{
+    Attributes, Constraint, DemandId, Invalid, Name, PoolPath, Quantities, Resources, Version, codec, invalid,
+};
 
 /// A number of tasks of one shape, which a framework has yet to launch.
 ///
@@ -51,7 +53,7 @@ impl Demand {
         } else if codec::encoded_len(self) > DEMAND_BYTES {
             Err(invalid!("a demand with its constraints and preferred agents is over {DEMAND_BYTES} bytes"))
         } else {
-            self.shape.check()
+            self.shape.check_for_task()
         }
     }
 
@@ -77,12 +79,45 @@ pub enum Filter {
 /// Demands whose tasks are offered and launched all together or not at all.
 ///
 /// The id of its first demand names it. Launching it, or withdrawing any of its demands, removes them all.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Gang {
     /// The demands that make up the gang, by rising id.
     pub demands: Vec<(DemandId, Demand)>,
     /// How long the gang may wait. Without one, it waits for as long as it takes.
     pub timeout: Option<GangTimeout>,
+    /// How the members must lie to each other.
+    #[since(2)]
+    pub topology: Topology,
+}
+
+/// How a gang's members must lie to each other. By default they may be anywhere.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topology {
+    /// An attribute of which all their agents must have the same value. The agents with one value are a *domain*.
+    pub same: Option<Name>,
+    /// Whether no two of them may be on one agent.
+    pub one_per_agent: bool,
+}
+
+impl Topology {
+    /// No rule at all.
+    pub const ANY: Topology = Topology { same: None, one_per_agent: false };
+
+    /// The domain of the agent with this name and these attributes, if it is in any. With no attribute, all are in one.
+    pub fn domain_of<'a>(&self, agent: &'a Name, attributes: &'a Attributes) -> Option<&'a str> {
+        self.same.as_ref().map_or(Some(""), |key| attributes.of_agent(agent, key).map(Name::as_str))
+    }
+}
+
+impl fmt::Display for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.same, self.one_per_agent) {
+            (None, false) => f.write_str("anywhere"),
+            (None, true) => f.write_str("on an agent each"),
+            (Some(key), false) => write!(f, "on agents with the same {key}"),
+            (Some(key), true) => write!(f, "on an agent each, all with the same {key}"),
+        }
+    }
 }
 
 /// How long a gang may wait, counted from when one of its members first fits.
@@ -155,6 +190,11 @@ impl Gang {
         Demand::check_count(self.demands.len())?;
         if self.demands.is_empty() || self.demands.iter().any(|(_, demand)| demand.tasks == 0) {
             return Err(invalid!("a gang, and each of its demands, needs at least one member"));
+        }
+        if self.topology.same.as_ref().is_some_and(|key| key.as_str().contains([':', '='])) {
+            return Err(invalid!(
+                "a gang stays within one value of an attribute, so name only that, as in rack"
+            ));
         }
         if self.members() > GANG_MEMBERS as u64 {
             return Err(invalid!("a gang can have at most {GANG_MEMBERS} members"));

@@ -37,7 +37,7 @@ mod volume;
 mod waiting;
 
 pub use attributes::{Attributes, Constraint};
-pub use demand::{Demand, Filter, Gang, GangFailure, GangTimeout};
+pub use demand::{Demand, Filter, Gang, GangFailure, GangTimeout, Topology};
 pub use health::{Health, HealthCheck, Port, Probe};
 pub use ids::{
     AgentEpoch, AgentId, DemandId, Digest, FrameworkId, OfferId, ScheduleId, TaskId, Term, TokenId, VolumeId,
@@ -47,7 +47,7 @@ pub use names::{FileName, Name, PoolPath, User};
 pub use priority::Priority;
 pub use refusal::Refusal;
 pub use remote_file::{Archive, RemoteFile};
-pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
+pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources, Tenant};
 pub use secret::{SecretName, SecretRef};
 pub use status::{Cost, Output, Reason, Status, TaskState};
 pub use stdin::{Stdin, WindowSize};

@@ -47,6 +47,12 @@ pub const WORKER_LIST_BYTES: u64 = 16 << 20;
 pub const DECISIONS: usize = 200;
 /// Custom resources in one list.
 pub const CUSTOM_RESOURCES: usize = 32;
+/// GPUs of one agent.
+pub const GPUS_PER_AGENT: usize = 1024;
+/// GPUs that a listing shows of one agent.
+pub const GPUS_LISTED: usize = 64;
+/// Holders that a listing shows on one agent's GPUs, each of which has an equal share of them.
+pub const GPU_HOLDERS_LISTED: usize = 64;
 /// Attributes of one agent, and labels of one framework.
 pub const ATTRIBUTES: usize = 64;
 /// Groups of one user.

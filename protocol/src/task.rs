@@ -206,7 +206,7 @@ fn check_path(path: &str) -> Result<(), Invalid> {
 impl TaskSpec {
     /// Checks the rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
-        self.resources.check()?;
+        self.resources.check_for_task()?;
         check_note_length(self.note.len(), TASK_NOTE_BYTES)?;
         if self.unreserved.as_ref().is_some_and(|part| !self.resources.quantities().contains(part)) {
             return Err(invalid!("more is unreserved than the task holds"));

@@ -79,3 +79,22 @@ fn the_submitters_own_rank_is_not_passed_on_unless_it_is_named() {
     job.envs([("RANK", "7"), ("WORLD_SIZE", "1")]);
     assert_eq!(scratch.spawn(job).succeeds(), "7 2\n".repeat(2));
 }
+
+#[test]
+fn a_gang_stays_in_one_rack_with_an_agent_for_each_member() {
+    let scratch = Scratch::new();
+    let _master = scratch.master("");
+    let _agents = [("a1", "r1"), ("a2", "r2"), ("a3", "r2")].map(|(name, rack)| {
+        scratch
+            .agent(name, &format!("--resources cpus:4;mem:4096 --attributes rack:{rack} --env NODE={name}"))
+    });
+    let agents = |flags: &str| {
+        let seen = scratch.ok(&format!("tender run --gang --count 2 {flags} -- printenv NODE"));
+        let mut agents = Vec::from_iter(seen.lines().map(String::from));
+        agents.sort();
+        agents
+    };
+    assert_eq!([agents("--same rack"), agents("--same rack --one-per-agent")], [["a1", "a1"], ["a2", "a3"]]);
+    scratch.fails("tender run --gang --same rack=r1 -- true", "name only that");
+    scratch.fails("tender run --one-per-agent -- true", "--gang");
+}

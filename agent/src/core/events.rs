@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::agent::{AgentInfo, Gpu, ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
 use tender_protocol::{Name, Ports, Process, Reason, TaskId, Term, User, Version, VolumeId};
 
@@ -28,6 +28,8 @@ pub enum Event {
     Erased(VolumeId),
     /// Why no task can be started here, or that they can again.
     Fault(Option<String>),
+    /// The GPUs have changed, and with them what the agent offers.
+    Gpus(Box<AgentInfo>, Vec<Gpu>),
     /// The keeper has been sent this task, but is certain not to start it.
     Withdrawn(TaskId),
     /// There is a new connection to a keeper. Commands on the old one may not have arrived.

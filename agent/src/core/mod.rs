@@ -113,6 +113,7 @@ impl Core {
             Event::LimitViolation(task, reason) => self.stop_for_limit_violation(task, reason),
             Event::Erased(volume) => self.send_to_master(ToMaster::Erased(volume)),
             Event::Fault(fault) => self.set_fault(fault),
+            Event::Gpus(info, gpus) => self.set_gpus(*info, gpus),
             Event::Withdrawn(task) => self.refuse_for_fault(task),
             Event::KeeperAttached(version, inventory) => self.keeper_attached(version, inventory),
             Event::FromKeeper(report) => self.handle_report(report, now),
@@ -163,9 +164,9 @@ impl Core {
         self.kept.clear();
         self.registration.info.host = host;
         self.registration.state_lost = self.state.has_lost_state();
-        let held = self.state.tasks().map(|task| ToMaster::Holds(task.held.clone()));
-        let messages = held.chain([ToMaster::Register(Box::new(self.registration.clone()))]);
-        self.effects.extend(messages.map(Effect::ToMaster));
+        let mut messages = Vec::from_iter(self.state.tasks().map(|task| self.holds(task)));
+        messages.push(ToMaster::Register(Box::new(self.registration.clone())));
+        self.effects.extend(messages.into_iter().map(Effect::ToMaster));
     }
 
     fn handle_master(&mut self, message: ToAgent) {
@@ -174,12 +175,12 @@ impl Core {
             ToAgent::Recorded(tasks) => self.record(Record::Recorded(tasks)),
             ToAgent::RepeatUnrecorded => self.send_unrecorded(),
             ToAgent::Keep(task) => self.kept.push(task),
-            ToAgent::Launch { user, mut task, volumes, token, secrets } => {
+            ToAgent::Launch { user, mut task, volumes, token, secrets, gpus } => {
                 // A task's environment is never journaled.
                 if let Work::Command(process) | Work::Executor(process) = &mut task.work {
                     process.env.extend(secrets.into_iter().map(|(name, value)| (name.to_string(), value.0)));
                 }
-                self.launch(user, *task, volumes, token);
+                self.launch(user, *task, gpus, volumes, token);
             }
             ToAgent::Erase(volume) => {
                 self.to_erase.insert(volume);
@@ -257,6 +258,7 @@ impl Core {
         &mut self,
         user: User,
         spec: TaskSpec,
+        gpus: Vec<u32>,
         volumes: Vec<(VolumeId, Amount)>,
         token: Option<Secret>,
     ) {
@@ -268,7 +270,8 @@ impl Core {
         let ports = resources.ports().clone();
         let gpus = match kind {
             TaskKind::Assigned(_) => Vec::new(),
-            TaskKind::Command | TaskKind::Executor => self.free_gpus(resources.get(&Kind::Gpus)),
+            _ if gpus.is_empty() => self.free_gpus(resources.get(&Kind::Gpus)),
+            TaskKind::Command | TaskKind::Executor => gpus,
         };
         let held = HeldTask {
             id,

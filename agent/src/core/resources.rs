@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use tender_protocol::messages::agent::{AgentInfo, Gpu, ToMaster};
 use tender_protocol::{Amount, Kind, Reason, TaskId, TaskState, VolumeId, limits};
 
+use super::state::Task;
 use super::{Core, Effect};
 
 /// What a task's process may use. Sizes are in MiB, and zero means no limit.
@@ -14,18 +16,43 @@ pub struct TaskLimits {
     pub disk: Amount,
     /// The task's GPUs, by their numbers on this machine.
     pub gpus: Vec<u32>,
+    /// How many GPUs that is, or what part of the one.
+    pub gpu_amount: Amount,
     /// The task's volumes, each with its size.
     pub volumes: Vec<(VolumeId, Amount)>,
 }
 
 impl Core {
-    /// The `count` lowest GPU numbers that no live task has.
+    /// The `count` lowest GPUs that work and that no live task has, for a master of version 1, which does not choose.
     pub(super) fn free_gpus(&self, count: Amount) -> Vec<u32> {
         if count == Amount::ZERO {
             return Vec::new();
         }
         let taken: BTreeSet<_> = self.state.live().flat_map(|task| &task.gpus).collect();
-        (0..).filter(|number| !taken.contains(number)).take((count.milli() / 1000) as usize).collect()
+        (0..)
+            .filter(|number| !taken.contains(number) && !self.is_broken(*number))
+            .take((count.milli() / 1000) as usize)
+            .collect()
+    }
+
+    fn is_broken(&self, number: u32) -> bool {
+        self.registration.gpus.iter().any(|gpu| gpu.number == number && gpu.fault.is_some())
+    }
+
+    /// A task as the master is told of it. It runs on with a GPU that has broken, but that is in nobody's books.
+    pub(super) fn holds(&self, task: &Task) -> ToMaster {
+        let mut held = task.held.clone();
+        let working = Vec::from_iter(task.gpus.iter().copied().filter(|&number| !self.is_broken(number)));
+        if task.is_live() && working.len() < task.gpus.len() {
+            held.resources = held.resources.with(Kind::Gpus, Amount::whole(working.len() as u64));
+        }
+        ToMaster::Holds(held, working)
+    }
+
+    /// Registers again, with what the agent offers now that its GPUs have changed.
+    pub(super) fn set_gpus(&mut self, info: AgentInfo, gpus: Vec<Gpu>) {
+        (self.registration.info, self.registration.gpus) = (info, gpus);
+        self.effects.push(Effect::Reconnect);
     }
 
     /// A task's limits. An executor has its live tasks' resources beside its own.
@@ -44,6 +71,7 @@ impl Core {
             mem: own_mem + assigned(Kind::Mem),
             disk: if limits_disk { own(Kind::Disk) + assigned(Kind::Disk) } else { Amount::ZERO },
             gpus: task.gpus.clone(),
+            gpu_amount: own(Kind::Gpus),
             volumes: task.volumes.clone(),
         }
     }

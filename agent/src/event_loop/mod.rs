@@ -230,6 +230,7 @@ impl EventLoop {
                 self.disk_fault = fault;
                 self.review_fault();
             }
+            Input::Gpus(info, gpus) => self.handle(Event::Gpus(info, gpus)),
             Input::Erased(volume) => self.handle(Event::Erased(volume)),
             Input::Report(report) => self.handle_report(report),
             Input::Checked(report) => self.handle(Event::FromKeeper(report)),
@@ -382,7 +383,9 @@ impl EventLoop {
             Effect::ToMaster(message) => self.send_to_master(&message),
             Effect::Reconnect => {
                 if let Some(master) = &self.master {
-                    master.outbox.abandon(io::Error::other("the agent registers again, with its new keeper"));
+                    master.outbox.abandon(io::Error::other(
+                        "the agent registers again, as its keeper or its GPUs have changed",
+                    ));
                 }
             }
             Effect::Began(task, limits) => {

@@ -41,19 +41,22 @@ pub(crate) struct Container {
 /// The path of the OCI runtime: the `chosen` one, or else the first of the usual ones on `PATH`.
 pub(crate) fn find_runtime(chosen: Option<&Path>) -> Result<PathBuf> {
     ensure!(rustix::process::geteuid().is_root(), "only an agent that is root can run images");
-    let dirs: Vec<_> =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())).collect();
     // The runtime is started in another directory.
     let names = match chosen {
         Some(path) if path.components().count() > 1 => vec![std::path::absolute(path)?],
         Some(name) => vec![name.to_owned()],
         None => RUNTIMES.map(PathBuf::from).to_vec(),
     };
-    let mut candidates = names.iter().flat_map(|name| dirs.iter().map(move |dir| dir.join(name)));
-    candidates.find(|path| is_program(path)).with_context(|| {
+    names.iter().find_map(|name| find_program(name)).with_context(|| {
         let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
         format!("the agent has no container runtime on its PATH: install {}", names.join(" or "))
     })
+}
+
+/// The path of a program on the agent's `PATH`. An absolute one stands for itself.
+pub(crate) fn find_program(name: &Path) -> Option<PathBuf> {
+    let dirs = std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into());
+    std::env::split_paths(&dirs).map(|dir| dir.join(name)).find(|path| is_program(path))
 }
 
 /// The directory that holds what a container writes over its image.

@@ -6,13 +6,13 @@ use std::path::Path;
 use tender_protocol::{Amount, Kind, Offering, Resources};
 
 use crate::host::cgroups::{Membership, own_memberships};
-use crate::host::gpus::Gpus;
+use crate::host::gpus::Surveyor;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-/// The machine's resources, within the limits of this process's cgroups, less a part for the system.
-pub(crate) fn resources(dir: &Path, gpus: &Gpus) -> io::Result<Resources> {
+/// The machine's resources but its GPUs, within the limits of this process's cgroups, less a part for the system.
+pub(crate) fn resources(dir: &Path) -> io::Result<Resources> {
     let cgroups = Cgroups(own_memberships());
     let system = rustix::system::sysinfo();
     let disk = rustix::fs::statvfs(dir)?;
@@ -24,13 +24,12 @@ pub(crate) fn resources(dir: &Path, gpus: &Gpus) -> io::Result<Resources> {
     Ok(Offering::default_ports()
         .with(Kind::Cpus, cgroups.cpus().map_or(cpus, |limit| limit.min(cpus)))
         .with(Kind::Mem, after_reserve(memory, GIB))
-        .with(Kind::Disk, after_reserve(disk.f_blocks.saturating_mul(disk.f_frsize), 5 * GIB))
-        .with(Kind::Gpus, Amount::whole(gpus.count())))
+        .with(Kind::Disk, after_reserve(disk.f_blocks.saturating_mul(disk.f_frsize), 5 * GIB)))
 }
 
 /// What an agent with its directory in `dir` would offer, were it told nothing.
 pub fn this_machine(dir: &Path) -> io::Result<Resources> {
-    resources(dir, &Gpus::detect())
+    Ok(resources(dir)?.with(Kind::Gpus, Amount::whole(Surveyor::default().survey().count())))
 }
 
 /// What is left of `bytes`, in MiB, after a reserve that is never more than half.

@@ -22,37 +22,42 @@ pub enum Isolation {
 }
 
 impl Isolation {
-    /// Returns where tasks' cgroups go, and a sentence on what is not enforced, if anything.
-    pub(crate) fn set_up(self, layout: &Layout, gpus: &Gpus) -> Result<(Parent, Option<String>)> {
+    /// Finds where tasks' cgroups go.
+    pub(crate) fn set_up(self, layout: &Layout) -> Result<Parent> {
         if self == Isolation::None {
-            return Ok((Parent::none(layout.root()), None));
+            return Ok(Parent::none(layout.root()));
         }
-        let parent = Parent::find(layout.root(), &layout.cgroups(), &gpus.devices_but(&[]))?;
-        let required = [
-            (Controller::Cpu, "CPU shares"),
-            (Controller::Memory, "memory limits"),
-            (Controller::Pids, "limits on processes"),
-        ];
-        let mut lacking: Vec<_> = required
-            .into_iter()
-            .filter(|&(controller, _)| !parent.has(controller))
-            .map(|(_, what)| what)
-            .collect();
+        let parent = Parent::find(layout.root(), &layout.cgroups())?;
+        let lacking = lacking_limits(&parent);
         ensure!(
             self == Isolation::Auto || lacking.is_empty(),
             "--isolation cgroups cannot enforce {}: {}; {ADVICE}, or use --isolation auto",
             lacking.join(", "),
             parent.obstacle()
         );
+        Ok(parent)
+    }
+
+    /// A sentence on what was asked for and is not enforced, if anything.
+    pub(crate) fn unenforced(self, parent: &Parent, gpus: &Gpus) -> Option<String> {
+        let mut lacking = lacking_limits(parent);
         if !parent.is_usable() {
             lacking.push("the end of daemonised children");
         }
-        if gpus.count() > 0 && !parent.has(Controller::Devices) {
+        if gpus.are_detected() && !parent.has(Controller::Devices) {
             lacking.push("access to GPUs");
         }
-        let unenforced = (!lacking.is_empty()).then(|| {
+        (self != Isolation::None && !lacking.is_empty()).then(|| {
             format!("this agent does not enforce {}: {}; {ADVICE}", lacking.join(", "), parent.obstacle())
-        });
-        Ok((parent, unenforced))
+        })
     }
+}
+
+fn lacking_limits(parent: &Parent) -> Vec<&'static str> {
+    let required = [
+        (Controller::Cpu, "CPU shares"),
+        (Controller::Memory, "memory limits"),
+        (Controller::Pids, "limits on processes"),
+    ];
+    required.into_iter().filter(|&(controller, _)| !parent.has(controller)).map(|(_, what)| what).collect()
 }

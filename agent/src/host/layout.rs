@@ -105,6 +105,10 @@ impl Layout {
         self.0.join("cgroups.toml")
     }
 
+    pub(crate) fn gpus(&self) -> PathBuf {
+        self.0.join("gpus.toml")
+    }
+
     pub(crate) fn identity(&self) -> PathBuf {
         self.0.join("identity.toml")
     }

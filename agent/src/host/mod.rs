@@ -20,8 +20,10 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use tokio::sync::watch;
 
 use cgroups::Parent;
 use gpus::Gpus;
@@ -30,18 +32,21 @@ use layout::Layout;
 use options::Options;
 use tmp_dirs::TmpDirs;
 
-/// What the agent has found and been told at its start. None of it changes afterwards.
+/// What the agent has found and been told at its start. Only the GPUs change afterwards.
 pub(crate) struct Host {
     pub(crate) options: Options,
     pub(crate) layout: Layout,
     pub(crate) tmp_dirs: TmpDirs,
     pub(crate) cgroups: Parent,
-    pub(crate) gpus: Gpus,
-    /// Whether any GPUs are detected or declared.
-    pub(crate) has_gpus: bool,
+    pub(crate) gpus: watch::Sender<Arc<Gpus>>,
 }
 
 impl Host {
+    /// The GPUs as they were last seen.
+    pub(crate) fn gpus(&self) -> Arc<Gpus> {
+        self.gpus.borrow().clone()
+    }
+
     /// Whether the agent measures its tasks and holds them to their resources.
     pub(crate) fn is_isolated(&self) -> bool {
         self.options.isolation != Isolation::None

@@ -1,14 +1,16 @@
 //! `agents`.
 
+use std::io::{self, Write};
+
 use anyhow::Result;
 use clap::Args;
 use tender_api as json;
 use tender_api::agent_state;
-use tender_sdk::Kind;
 use tender_sdk::client::Client;
-use tender_sdk::client::views::{AgentState, AgentView};
+use tender_sdk::client::views::{AgentState, AgentView, GpuView};
+use tender_sdk::{Amount, Kind, Name};
 
-use crate::print::{Column, Format, amount, plain};
+use crate::print::{Column, Format, amount, plain, table};
 
 /// The flags of `tender agents`.
 #[derive(Args)]
@@ -32,7 +34,36 @@ pub(crate) async fn list(client: &Client, options: Options) -> Result<()> {
         ("OTHER", other_resources),
         ("ATTRIBUTES", |agent| agent.attributes.to_string()),
     ];
-    options.format.list(&client.agents().await?, columns, json::Agent::from)
+    let agents = client.agents().await?;
+    options.format.list(&agents, columns, json::Agent::from)?;
+    if options.format.json { Ok(()) } else { list_gpus(&agents) }
+}
+
+/// Prints a second table with each GPU, if there are any.
+fn list_gpus(agents: &[AgentView]) -> Result<()> {
+    let columns: &[Column<(&AgentView, &GpuView)>] = &[
+        ("AGENT", |(agent, _)| agent.name.to_string()),
+        ("GPU", |(_, view)| view.gpu.number.to_string()),
+        ("MODEL", |(_, view)| view.gpu.model.as_ref().map(Name::to_string).unwrap_or_default()),
+        ("USED", |(_, view)| view.used.to_string()),
+        ("HELD BY", |(_, view)| holders(view)),
+    ];
+    let gpus = Vec::from_iter(agents.iter().flat_map(|agent| agent.gpus.iter().map(move |gpu| (agent, gpu))));
+    if gpus.is_empty() {
+        return Ok(());
+    }
+    writeln!(io::stdout())?;
+    table(&gpus, columns)
+}
+
+fn holders(GpuView { gpu, used, holders }: &GpuView) -> String {
+    let named = holders
+        .iter()
+        .map(|holder| format!("{} ({}, {}) {}", holder.name, holder.framework, holder.user, holder.amount));
+    let rest = holders.iter().fold(*used, |rest, holder| rest - holder.amount);
+    let others = (rest > Amount::ZERO).then(|| format!("others {rest}"));
+    let fault = gpu.fault.iter().map(|fault| format!("not offered: {fault}"));
+    Vec::from_iter(fault.chain(named).chain(others)).join(", ")
 }
 
 fn agent_state_text(agent: &AgentView) -> String {

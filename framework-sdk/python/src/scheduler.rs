@@ -126,8 +126,13 @@ impl Scheduler {
         others: Vec<DemandSpec>,
         seconds: Option<f64>,
         is_soft: bool,
+        same: Option<String>,
+        one_per_agent: bool,
     ) -> PyResult<Vec<u64>> {
-        let mut gang = Gang::new(first.build()?);
+        let mut gang = same.into_iter().fold(Gang::new(first.build()?), Gang::same);
+        if one_per_agent {
+            gang = gang.one_per_agent();
+        }
         for demand in others {
             gang = gang.and(demand.build()?);
         }

@@ -53,13 +53,20 @@ class Scheduler:
         return self._native.declare(demand)
 
     def declare_gang(
-        self, first: Demand, *others: Demand, timeout: float | None = None, soft: bool = False
+        self,
+        first: Demand,
+        *others: Demand,
+        timeout: float | None = None,
+        soft: bool = False,
+        same: str | None = None,
+        one_per_agent: bool = False,
     ) -> list[int]:
         """Asks for one `GangOffer` that holds all these demands, and returns their ids. The first names the gang.
 
         `timeout` seconds after a part of it first fitted, the gang fails, or if that is `soft` is dissolved.
+        `same` keeps it within one value of an attribute, such as "rack", and `one_per_agent` spreads it.
         """
-        return self._native.declare_gang(first, others, timeout, soft)
+        return self._native.declare_gang(first, others, timeout, soft, same, one_per_agent)
 
     def redeclare(self, id: int, demand: Demand) -> None:
         """Replaces a demand."""

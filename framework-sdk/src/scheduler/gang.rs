@@ -18,6 +18,7 @@ use crate::{AgentId, Attributes, Demand, DemandId, OfferId, Resources, Task, Tas
 /// # use tender_sdk::{Demand, Gang};
 /// let gang = Gang::new(Demand::new(1, "cpus:2".parse()?))
 ///     .and(Demand::new(8, "cpus:4;gpus:1".parse()?))
+///     .same("rack")
 ///     .timeout(Duration::from_secs(900));
 /// # Ok::<(), tender_sdk::Error>(())
 /// ```
@@ -26,17 +27,32 @@ use crate::{AgentId, Attributes, Demand, DemandId, OfferId, Resources, Task, Tas
 pub struct Gang {
     pub(super) demands: Vec<Demand>,
     pub(super) timeout: Option<GangTimeout>,
+    pub(super) same: Option<String>,
+    pub(super) one_per_agent: bool,
 }
 
 impl Gang {
     /// A gang of these members. With no timeout, it waits for as long as it takes.
     pub fn new(members: Demand) -> Self {
-        Gang { demands: vec![members], timeout: None }
+        Gang { demands: vec![members], timeout: None, same: None, one_per_agent: false }
     }
 
     /// Adds members of another shape.
     pub fn and(mut self, members: Demand) -> Self {
         self.demands.push(members);
+        self
+    }
+
+    /// Keeps the members on agents that have the same value of this attribute, such as `rack`. Of the values that have
+    /// room, the one with the least is taken. With `name`, all are on one agent.
+    pub fn same(mut self, attribute: impl Into<String>) -> Self {
+        self.same = Some(attribute.into());
+        self
+    }
+
+    /// Puts no two members on one agent.
+    pub fn one_per_agent(mut self) -> Self {
+        self.one_per_agent = true;
         self
     }
 

@@ -23,7 +23,7 @@ use tender_protocol::messages::request::{Follow, Holder, Reply, Request, Reserve
 use tender_protocol::messages::secrets::{Owner, SecretView, SecretsRequest};
 use tender_protocol::messages::submission::Submission;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{Output, Work, content};
+use tender_protocol::{Name, Output, Topology, Work, content};
 use tender_sys::{lock, login_name};
 
 use crate::{
@@ -76,7 +76,9 @@ impl Scheduler {
     /// the first names the gang.
     pub fn declare_gang(&self, gang: Gang) -> Result<Vec<DemandId>, Error> {
         let demands = gang.demands.into_iter().map(Demand::into_wire).collect::<Result<_, _>>()?;
-        Ok(self.shared().with_core(|core| core.declare_gang(demands, gang.timeout))?)
+        let topology =
+            Topology { same: gang.same.map(Name::try_from).transpose()?, one_per_agent: gang.one_per_agent };
+        Ok(self.shared().with_core(|core| core.declare_gang(demands, gang.timeout, topology))?)
     }
 
     /// Replaces a demand, as when the preferred agents have changed.

@@ -55,7 +55,7 @@ pub(crate) struct JobSpec {
     #[arg(long, default_value = "128", allow_negative_numbers = true, value_parser = amount_of(Kind::Mem))]
     mem: Amount,
 
-    /// GPUs for each task
+    /// GPUs for each task: a whole number, or a part of one, as in 0.25. A shared GPU's memory is not divided
     #[arg(long, default_value = "0", allow_negative_numbers = true, value_parser = amount_of(Kind::Gpus))]
     gpus: Amount,
 
@@ -86,6 +86,14 @@ pub(crate) struct JobSpec {
     /// End the gang, successfully, when task 0 succeeds
     #[arg(long, requires = "gang", conflicts_with = "soft_gang_timeout")]
     pub(super) gang_leader: bool,
+
+    /// Keep the gang on agents with the same value of this attribute, as in rack. With name, on one agent
+    #[arg(long, value_name = "ATTRIBUTE", requires = "together")]
+    same: Option<Name>,
+
+    /// Put each of the gang's tasks on an agent of its own
+    #[arg(long, requires = "together")]
+    one_per_agent: bool,
 
     /// Fail if there has been room for only a part of the gang for this long
     #[arg(long, value_name = "DURATION", requires = "together", value_parser = parse_duration)]
@@ -166,7 +174,7 @@ pub(crate) struct JobSpec {
     #[arg(long, requires = "schedule")]
     overlap: bool,
 
-    /// Use only agents whose attributes meet this, as in rack=r1,r2 or rack!=r1; may be repeated
+    /// Use only agents whose attributes meet this, as in rack=r1,r2, rack!=r1 or gpu_mem>=40GiB; may be repeated
     #[arg(long = "constraint", value_name = "CONSTRAINT")]
     constraints: Vec<Constraint>,
 
@@ -257,6 +265,8 @@ impl JobSpec {
             ..=1 => Gang::new(demand(count, &first)),
             _ => Gang::new(demand(1, &first)).and(demand(count - 1, shape)),
         };
+        let gang = self.same.iter().map(Name::as_str).fold(gang, Gang::same);
+        let gang = if self.one_per_agent { gang.one_per_agent() } else { gang };
         Ok(match (self.gang_timeout, self.soft_gang_timeout) {
             (Some(hard), _) => gang.timeout(hard),
             (_, Some(soft)) => gang.soft_timeout(soft),

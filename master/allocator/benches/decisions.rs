@@ -1,5 +1,7 @@
 //! What one decision costs under each order, in a small cluster and in one ten times as large. It prints a line of JSON.
 //!
+//! With the argument `placements`, it compares two placements on 10,000 agents with GPUs instead.
+//!
 //! The cluster is full. Each pool has a minimum, a framework that never has enough, and one whose demand no agent can
 //! meet. Random tasks end, and the allocator does all that a master has it do until their room is in use again.
 
@@ -10,11 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tender_allocator::policy::{
-    Binpack, Bound, Capacity, Drf, Fair, Fifo, Measure, Order, Policy, PoolPolicy, Rules, StrictPriority,
+    Binpack, Bound, Capacity, Drf, Fair, Fifo, FragmentAware, GpuSharing, Measure, Order, Placement, Policy,
+    PoolPolicy, Rules, StrictPriority,
 };
-use tender_allocator::{AgentSpec, Allocator, FrameworkSpec};
+use tender_allocator::{AgentSpec, Allocator, DemandChange, FrameworkSpec};
+use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, FrameworkId, Kind, PoolPath, Resources, Term, Time, User,
+    AgentId, Demand, DemandId, Filter, FrameworkId, Kind, PoolPath, Resources, Term, Time, User, Version,
 };
 
 /// As in the master.
@@ -54,33 +58,58 @@ impl Rules for Pools {
     }
 }
 
-/// One of 16 shapes.
-fn hungry(pool: u64) -> Demand {
-    let shape = parse(&format!("cpus:{};mem:{}GiB", 1 + pool % 2, 1 + pool / 2 % 8));
-    Demand::new(1_000_000, shape)
+/// What is measured.
+#[derive(Clone)]
+struct Setup {
+    order: Arc<dyn Order>,
+    placement: Arc<dyn Placement>,
+    agents: u64,
+    pools: u64,
+    has_gpus: bool,
+    /// How many tasks each pool's first framework wants to have running.
+    tasks: u64,
+}
+
+impl Setup {
+    fn new(order: Arc<dyn Order>, (agents, pools): (u64, u64)) -> Self {
+        Setup { order, placement: Arc::new(Binpack), agents, pools, has_gpus: false, tasks: 1_000_000 }
+    }
+
+    /// One of 16 shapes; with GPUs, of 168.
+    fn hungry(&self, pool: u64) -> Demand {
+        let mut shape = format!("cpus:{};mem:{}GiB", 1 + pool % 2, 1 + pool / 2 % 8);
+        if self.has_gpus {
+            let gpus = ["0", "0.2", "0.45", "0.7", "1", "1", "2"][pool as usize % 7];
+            shape = format!("cpus:{};mem:{}GiB;gpus:{gpus}", 1 + pool % 3, 1 + pool % 8);
+        }
+        Demand::new(self.tasks, parse(&shape))
+    }
 }
 
 /// No two are alike.
 fn unmeetable(pool: u64) -> Demand {
     let (more, constraints) = match pool % 3 {
-        0 => ("cpus:1;gpus:1", Vec::new()),
+        0 => ("cpus:1;gpus:16", Vec::new()),
         1 => ("cpus:64", Vec::new()),
         _ => ("cpus:1", vec![parse("rack=nowhere")]),
     };
-    Demand { shape: parse(&format!("{more};mem:{}", 128 + pool)), constraints, ..hungry(pool) }
+    Demand { constraints, ..Demand::new(1_000_000, parse(&format!("{more};mem:{}", 128 + pool))) }
 }
 
 struct Cluster {
     allocator: Allocator,
     /// By framework.
     shapes: Vec<Resources>,
-    running: Vec<(FrameworkId, AgentId)>,
+    /// By framework, how many tasks are yet to be launched, unless it never has enough.
+    levels: Option<Vec<u64>>,
+    running: Vec<(FrameworkId, AgentId, Resources)>,
     now: Time,
     rng: fastrand::Rng,
 }
 
 impl Cluster {
-    fn new(order: &Arc<dyn Order>, (agents, pools): (u64, u64)) -> Self {
+    fn new(setup: &Setup) -> Self {
+        let &Setup { ref order, agents, pools, .. } = setup;
         let path = |pool: u64| parse::<PoolPath>(&format!("pool-{pool}"));
         // Together, the minimums are half of the cluster.
         let min: Bound = parse(&format!("cpus:{}", 8 * agents / pools));
@@ -92,25 +121,30 @@ impl Cluster {
         };
         let policy = Policy {
             rules: Arc::new(Pools((0..pools).map(settings).collect(), order.clone())),
-            placement: Arc::new(Binpack),
+            placement: setup.placement.clone(),
             hold_after: Duration::from_secs(2),
             preempt_grace: Duration::from_secs(5),
+            gpu_sharing: GpuSharing::User,
         };
         let mut allocator = Allocator::new(policy, Term(1), Duration::from_secs(10));
         let mut shapes = Vec::new();
         for number in 0..agents {
-            let (name, total) = (parse(&format!("agent-{number}")), parse("cpus:16;mem:64GiB"));
+            let gpus = if setup.has_gpus { [2, 4, 8][number as usize % 3] } else { 0 };
+            let (name, total) =
+                (parse(&format!("agent-{number}")), parse(&format!("cpus:16;mem:64GiB;gpus:{gpus}")));
             let spec = AgentSpec {
                 name,
                 total,
                 attributes: Default::default(),
                 only_user: None,
-                version: Default::default(),
+                version: Version::NEWEST,
                 reservations: Default::default(),
             };
             allocator.add_agent(AgentId(number), spec, []);
         }
-        for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
+        for (pool, demand) in
+            (0..pools).flat_map(|pool| [(pool, setup.hungry(pool)), (pool, unmeetable(pool))])
+        {
             let id = FrameworkId(shapes.len() as u64);
             let (name, user, priority) = (parse(&format!("job-{}", id.0)), parse("ana"), Default::default());
             allocator.set_framework(id, FrameworkSpec { name, user, pool: path(pool), priority });
@@ -119,6 +153,7 @@ impl Cluster {
         }
         let mut cluster = Cluster {
             allocator,
+            levels: (setup.tasks < 1_000_000).then(|| vec![setup.tasks; shapes.len()]),
             shapes,
             running: Vec::new(),
             now: Time(0),
@@ -137,9 +172,18 @@ impl Cluster {
             let tasks = offer.cut.map_or(0, |cut| cut.tasks as usize);
             let requests = std::iter::repeat_n(&self.shapes[offer.framework.0 as usize], tasks);
             let grants = self.allocator.accept(place, &[offer.id], requests, Filter::Brief, now);
-            self.running.extend(grants.into_iter().flatten().flatten().map(|_| place));
+            self.running.extend(grants.into_iter().flatten().flatten().map(|held| (place.0, place.1, held)));
+            self.change_level(place.0, -(tasks as i64), now);
         }
         self.running.len() - before
+    }
+
+    fn change_level(&mut self, framework: FrameworkId, change: i64, now: Time) {
+        if let Some(tasks) = self.levels.as_mut().map(|levels| &mut levels[framework.0 as usize]) {
+            *tasks = tasks.saturating_add_signed(change);
+            let level = Level { demand: DemandId(0), tasks: *tasks };
+            self.allocator.change_demand(framework, DemandChange::Level(level), now);
+        }
     }
 
     /// Says how many tasks it has launched. The allocator's clock runs at the real pace, so its reviews come as often
@@ -148,13 +192,9 @@ impl Cluster {
         let (start, mut launched) = (Instant::now(), 0);
         while start.elapsed() < duration {
             for _ in 0..ENDS_PER_PASS {
-                let (framework, agent) = self.running.swap_remove(self.rng.usize(..self.running.len()));
-                self.allocator.release(
-                    tender_protocol::TaskId::of_driver(framework, 0),
-                    agent,
-                    &self.shapes[framework.0 as usize],
-                    None,
-                );
+                let (framework, agent, held) = self.running.swap_remove(self.rng.usize(..self.running.len()));
+                self.allocator.release(tender_protocol::TaskId::of_driver(framework, 0), agent, &held, None);
+                self.change_level(framework, 1, self.now);
             }
             launched += self.launch_all(self.now + start.elapsed());
         }
@@ -163,9 +203,9 @@ impl Cluster {
     }
 }
 
-/// The sizes take turns, so that the machine's drift falls on both.
-fn microseconds_per_decision(order: &Arc<dyn Order>) -> [f64; 2] {
-    let mut clusters = SIZES.map(|size| (Cluster::new(order, size), Duration::ZERO, 0));
+/// The two take turns, so that the machine's drift falls on both.
+fn microseconds_per_decision(setups: [Setup; 2]) -> [f64; 2] {
+    let mut clusters = setups.map(|setup| (Cluster::new(&setup), Duration::ZERO, 0));
     for (cluster, ..) in &mut clusters {
         cluster.turn_over(WARM_UP);
     }
@@ -179,6 +219,16 @@ fn microseconds_per_decision(order: &Arc<dyn Order>) -> [f64; 2] {
     clusters.map(|(_, spent, launched)| 1e6 * spent.as_secs_f64() / launched as f64)
 }
 
+/// `binpack` and then `fragment-aware`: without GPUs, with about 60% of them in use, and with all.
+fn compare_placements() -> Vec<String> {
+    let compare = |(name, has_gpus, tasks)| {
+        let binpack = Setup { has_gpus, tasks, ..Setup::new(Arc::new(Drf), SIZES[1]) };
+        let other = Setup { placement: Arc::new(FragmentAware), ..binpack.clone() };
+        format!("{name:?}: {:.2?}", microseconds_per_decision([binpack, other]))
+    };
+    [("no GPUs", false, 1_000_000), ("room left", true, 37), ("full", true, 1_000_000)].map(compare).into()
+}
+
 fn main() {
     let orders: [(_, Arc<dyn Order>); 5] = [
         ("drf", Arc::new(Drf)),
@@ -190,7 +240,16 @@ fn main() {
     // For a profile, an argument picks one order.
     let chosen = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let orders = orders.iter().filter(|(name, _)| chosen.as_ref().is_none_or(|chosen| chosen == name));
-    let figures: Vec<_> =
-        orders.map(|(name, order)| format!("{name:?}: {:.2?}", microseconds_per_decision(order))).collect();
+    let of_order = |(name, order): &(_, Arc<dyn Order>)| {
+        format!(
+            "{name:?}: {:.2?}",
+            microseconds_per_decision(SIZES.map(|size| Setup::new(order.clone(), size)))
+        )
+    };
+    let figures = if chosen.as_deref() == Some("placements") {
+        compare_placements()
+    } else {
+        orders.map(of_order).collect()
+    };
     println!("{{{}}}", figures.join(", "));
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{
-    Attributes, Constraint, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Time, User,
-    Version,
+    Attributes, Constraint, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Time,
+    Topology, User, Version,
 };
 
 use crate::Reservations;
@@ -16,7 +16,8 @@ use crate::reservations::Holdings;
 pub struct AgentSpec {
     /// The agent's name, which is unique in the cluster.
     pub name: Name,
-    /// All that the agent has, with every port named, and without volumes.
+    /// All that the agent has, with every port named, and without volumes. Its GPUs are numbered from 0, unless
+    /// they have numbers.
     pub total: Resources,
     /// What constraints are checked against.
     pub attributes: Attributes,
@@ -31,6 +32,10 @@ pub struct AgentSpec {
 impl AgentSpec {
     pub(crate) fn meets(&self, constraints: &[Constraint]) -> bool {
         constraints.iter().all(|rule| rule.admits(&self.name, &self.attributes))
+    }
+
+    pub(crate) fn domain<'a>(&'a self, topology: &Topology) -> Option<&'a str> {
+        topology.domain_of(&self.name, &self.attributes)
     }
 
     pub(crate) fn serves(&self, user: &User) -> bool {
@@ -56,7 +61,7 @@ pub(crate) struct Account {
     pub(crate) offered_tasks: u64,
     pub(crate) used: BTreeMap<FrameworkId, Resources>,
     /// The tasks that have a time limit, each with when it will have ended and what that frees.
-    pub(crate) ends: BTreeMap<TaskId, (Time, Quantities)>,
+    pub(crate) ends: BTreeMap<TaskId, (Time, Resources)>,
     /// The part of `used` that counts against no reservation.
     pub(crate) exempt: BTreeMap<FrameworkId, Quantities>,
     /// What each pool holds here. It is kept up only where something is reserved.
@@ -73,7 +78,8 @@ struct View {
 }
 
 impl Account {
-    pub(crate) fn new(spec: AgentSpec) -> Self {
+    pub(crate) fn new(mut spec: AgentSpec) -> Self {
+        spec.total = spec.total.with_numbered_gpus();
         Account {
             free: spec.total.clone(),
             spec,

@@ -1,6 +1,6 @@
 //! Arithmetic on quantities that only the allocator needs.
 
-use tender_protocol::{Amount, Kind, Quantities};
+use tender_protocol::{Amount, Kind, Quantities, Resources};
 
 use crate::policy::Ratio;
 
@@ -73,4 +73,29 @@ pub(crate) fn coverage(part: &Quantities, whole: &Quantities) -> u64 {
 /// How many times `shape` fits in `available`.
 pub(crate) fn times_within(shape: &Quantities, available: &Quantities) -> u64 {
     shape.iter().map(|(kind, each)| available.get(&kind).milli() / each.milli()).min().unwrap_or(0)
+}
+
+/// How many such tasks fit in `available`. One that names a port or a volume fits only once.
+pub(crate) fn tasks_within(task: &Resources, available: &Resources) -> u64 {
+    let most = if !available.contains(task) {
+        0
+    } else if names_something(task) {
+        1
+    } else {
+        u64::MAX
+    };
+    times_within(task.quantities(), available.quantities()).min(available.gpus_suffice_for(task)).min(most)
+}
+
+/// Whether the resources include particular ports or volumes.
+pub(crate) fn names_something(resources: &Resources) -> bool {
+    resources.ports().count() > 0 || !resources.volumes().is_empty()
+}
+
+/// What is left of `resources` without these amounts, of whichever ports and GPUs.
+pub(crate) fn reduced(resources: &Resources, less: &Quantities) -> Resources {
+    let ports = less.get(&Kind::Ports).min(resources.get(&Kind::Ports));
+    let mut left = resources.clone().without(&less.clone().into());
+    left.take(&Resources::default().with(Kind::Ports, ports));
+    left
 }

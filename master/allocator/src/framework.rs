@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::{
-    AgentId, Demand, DemandId, GangTimeout, Name, PoolPath, Priority, Time, User, Version, Waiting,
+    AgentId, Demand, DemandId, GangTimeout, Name, PoolPath, Priority, Time, Topology, User, Version, Waiting,
 };
 
 use crate::shapes::ShapeId;
@@ -100,6 +100,7 @@ pub(crate) struct Stalls {
 pub(crate) struct GangState {
     pub(crate) demands: Vec<DemandId>,
     pub(crate) timeout: Option<GangTimeout>,
+    pub(crate) topology: Topology,
     pub(crate) deadline: Option<Time>,
     /// How many members there was capacity for at the gang's last turn.
     pub(crate) placed: u64,

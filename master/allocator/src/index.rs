@@ -5,6 +5,7 @@
 //! cluster, where some have CPUs left and the others memory; so a node also knows how the two go together.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::ControlFlow;
 
 use tender_protocol::{AgentId, Amount, Kind, Quantities};
 
@@ -17,6 +18,15 @@ pub(crate) struct AgentIndex {
     /// The agent that has changed last is kept out of the tree, since one's changes tend to come in a row.
     latest: Subtree,
     ranks: foldhash::HashMap<AgentId, Rank>,
+}
+
+/// Where a walk through the index goes after an agent.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    NextAgent,
+    /// Past all other agents of the same rank.
+    NextRank,
+    Stop,
 }
 
 type Key = (Rank, AgentId);
@@ -100,19 +110,37 @@ impl AgentIndex {
         in_tree.max(self.latest.as_ref().map(|latest| latest.free.get(kind))).unwrap_or_default()
     }
 
-    /// The first agent that has `enough` free and that `suits`. More must never be less than enough, and
-    /// nothing is enough that lacks `least`.
+    /// Visits, in order, the agents that have `enough` free. More must never be less than enough, and nothing is
+    /// enough that lacks `least`.
+    pub(crate) fn walk(
+        &self,
+        least: Option<&Quantities>,
+        enough: impl Fn(&Quantities) -> bool,
+        visit: impl FnMut(AgentId) -> Step,
+    ) {
+        let latest = self.latest.as_ref().filter(|node| enough(&node.free)).map(|node| &node.key);
+        let least = least.map(MaxMemByCpu::of).unwrap_or_default();
+        let mut walk = Walk { least, enough, visit, latest, passed: None };
+        if walk.subtree(&self.root).is_continue()
+            && let Some(latest) = walk.latest
+        {
+            let _ = walk.agent(latest);
+        }
+    }
+
+    /// The first agent of a [walk](AgentIndex::walk) that `suits`.
     pub(crate) fn first(
         &self,
         least: Option<&Quantities>,
         enough: &impl Fn(&Quantities) -> bool,
         suits: &impl Fn(AgentId) -> bool,
     ) -> Option<AgentId> {
-        let latest = self.latest.as_ref().filter(|node| enough(&node.free) && suits(node.key.1));
-        let latest = latest.map(|node| &node.key);
-        let ends_search = |key: &Key| latest.is_some_and(|latest| latest < key) || suits(key.1);
-        let least = least.map(MaxMemByCpu::of).unwrap_or_default();
-        [first(&self.root, &least, enough, &ends_search), latest].into_iter().flatten().min().map(|key| key.1)
+        let mut found = None;
+        self.walk(least, enough, |agent| {
+            found = suits(agent).then_some(agent);
+            if found.is_some() { Step::Stop } else { Step::NextAgent }
+        });
+        found
     }
 }
 
@@ -137,16 +165,43 @@ impl Node {
     }
 }
 
-fn first<'a>(
-    tree: &'a Subtree,
-    least: &MaxMemByCpu,
-    enough: &impl Fn(&Quantities) -> bool,
-    suits: &impl Fn(&Key) -> bool,
-) -> Option<&'a Key> {
-    let node = tree.as_ref().filter(|node| node.max_mem.reach(least) && enough(&node.most_free))?;
-    first(&node.before, least, enough, suits)
-        .or_else(|| Some(&node.key).filter(|key| enough(&node.free) && suits(key)))
-        .or_else(|| first(&node.after, least, enough, suits))
+struct Walk<'a, Enough, Visit> {
+    least: MaxMemByCpu,
+    enough: Enough,
+    visit: Visit,
+    /// The agent that is kept out of the tree, until its turn has come.
+    latest: Option<&'a Key>,
+    /// The rank whose other agents are passed over.
+    passed: Option<&'a Rank>,
+}
+
+impl<'a, Enough: Fn(&Quantities) -> bool, Visit: FnMut(AgentId) -> Step> Walk<'a, Enough, Visit> {
+    fn subtree(&mut self, tree: &'a Subtree) -> ControlFlow<()> {
+        let is_promising = |node: &&Node| node.max_mem.reach(&self.least) && (self.enough)(&node.most_free);
+        let Some(node) = tree.as_deref().filter(is_promising) else { return ControlFlow::Continue(()) };
+        // All that lies between two agents of one rank has that rank too.
+        if self.passed != Some(&node.key.0) {
+            self.subtree(&node.before)?;
+            if (self.enough)(&node.free) {
+                if let Some(latest) = self.latest.take_if(|latest| **latest < node.key) {
+                    self.agent(latest)?;
+                }
+                self.agent(&node.key)?;
+            }
+        }
+        self.subtree(&node.after)
+    }
+
+    fn agent(&mut self, (rank, agent): &'a Key) -> ControlFlow<()> {
+        if self.passed != Some(rank) {
+            match (self.visit)(*agent) {
+                Step::NextAgent => {}
+                Step::NextRank => self.passed = Some(rank),
+                Step::Stop => return ControlFlow::Break(()),
+            }
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 fn insert(tree: &mut Subtree, mut new: Box<Node>) {
@@ -242,6 +297,22 @@ mod tests {
             let most = plain.values().map(|(_, free)| free.get(&Kind::Mem)).max();
             assert_eq!(index.most_free(&Kind::Mem), most.unwrap_or_default());
         }
+    }
+
+    #[test]
+    fn a_walk_passes_over_the_rest_of_a_rank_without_a_look_at_each() {
+        let mut index = AgentIndex::default();
+        for number in 0..10_000 {
+            index.insert(AgentId(number), Rank::by(number % 3), quantities(1, 1));
+        }
+        let (looks, mut visited) = (Cell::new(0), Vec::new());
+        let enough = |_: &_| looks.replace(looks.get() + 1) < u64::MAX;
+        index.walk(None, enough, |agent| {
+            visited.push(agent.0);
+            if agent.0 == 1 { Step::NextAgent } else { Step::NextRank }
+        });
+        assert_eq!(visited, [0, 1, 4, 2]);
+        assert!(looks.get() < 300, "{} looks", looks.get());
     }
 
     #[test]

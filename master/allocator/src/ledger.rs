@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{
-    AgentId, DemandId, FrameworkId, OfferId, PoolPath, Quantities, Resources, TaskId, Time, VolumeId,
+    AgentId, DemandId, FrameworkId, OfferId, PoolPath, Quantities, Resources, TaskId, Tenant, Time, User,
+    VolumeId,
 };
 
 use crate::account::{Account, AgentSpec};
 use crate::amounts::sum;
+use crate::policy::GpuSharing;
 use crate::{IdMap, IdSets, Reservations, Tally};
 
 /// Resources of one agent, set aside for one framework until it answers.
@@ -44,8 +46,21 @@ pub struct Shortfall {
 }
 
 /// Takes `request` out of `from`, or says what is missing.
-pub(crate) fn take(from: &mut Resources, request: &Resources) -> Result<Resources, Box<Shortfall>> {
+fn take(from: &mut Resources, request: &Resources) -> Result<Resources, Box<Shortfall>> {
     from.take(request).ok_or_else(|| Box::new(Shortfall { needed: request.clone(), left: from.clone() }))
+}
+
+/// Takes each request in turn. Their parts of GPUs are arranged so that all fit, if they can.
+pub(crate) fn take_each(
+    from: &mut Resources,
+    requests: &[&Resources],
+) -> Vec<Result<Resources, Box<Shortfall>>> {
+    if !requests.iter().any(|request| request.has_gpu_parts()) {
+        return requests.iter().map(|request| take(from, request)).collect();
+    }
+    let mut located = Vec::from_iter(requests.iter().copied().cloned());
+    from.locate_gpus(&mut located);
+    located.iter().map(|request| take(from, request)).collect()
 }
 
 /// The accounts of all agents, the open offers, and indexes of both.
@@ -59,6 +74,8 @@ pub(crate) struct Ledger {
     total: Quantities,
     used: Quantities,
     pools: BTreeMap<FrameworkId, PoolPath>,
+    users: IdMap<FrameworkId, User>,
+    gpu_sharing: GpuSharing,
     /// On how many agents each pool has something reserved.
     reserved_for: Tally<PoolPath>,
     volumes: BTreeMap<VolumeId, AgentId>,
@@ -134,6 +151,38 @@ impl Ledger {
         for agent in self.reserving_agents_of(framework) {
             self.change(agent, |_| ());
         }
+    }
+
+    /// Notes a framework's user, or forgets it.
+    pub(crate) fn set_user(&mut self, framework: FrameworkId, user: Option<User>) {
+        match user {
+            Some(user) => self.users.insert(framework, user),
+            None => self.users.remove(&framework),
+        };
+        for agent in Vec::from_iter(self.agents_by_framework.of(framework).copied()) {
+            self.change(agent, |_| ());
+        }
+    }
+
+    pub(crate) fn set_gpu_sharing(&mut self, sharing: GpuSharing) {
+        if std::mem::replace(&mut self.gpu_sharing, sharing) != sharing {
+            for agent in Vec::from_iter(self.accounts.keys().copied()) {
+                self.change(agent, |_| ());
+            }
+        }
+    }
+
+    /// As whom the framework has parts of GPUs.
+    pub(crate) fn tenant(&self, framework: FrameworkId) -> Tenant {
+        match self.gpu_sharing {
+            GpuSharing::All => Tenant::Anybody,
+            GpuSharing::User => self.users.get(&framework).cloned().map_or(Tenant::Nobody, Tenant::Only),
+        }
+    }
+
+    /// What a framework holds, as it would come free while its other tasks stayed on the same GPUs.
+    pub(crate) fn freed_by(&self, framework: FrameworkId, held: &Resources) -> Resources {
+        held.clone().for_tenant(&self.tenant(framework))
     }
 
     /// The agents that have reservations, of those on which the framework has tasks or offers.
@@ -259,8 +308,9 @@ impl Ledger {
         });
     }
 
-    pub(crate) fn expect_end(&mut self, task: TaskId, agent: AgentId, freed: &Quantities, by: Time) {
-        self.accounts.modify(agent, |account| _ = account.ends.insert(task, (by, freed.clone())));
+    pub(crate) fn expect_end(&mut self, task: TaskId, agent: AgentId, held: &Resources, by: Time) {
+        let freed = self.freed_by(task.framework, held);
+        self.accounts.modify(agent, |account| _ = account.ends.insert(task, (by, freed)));
     }
 
     /// Notes that an offer has capacity which is lent for at most this long.
@@ -281,7 +331,7 @@ impl Ledger {
         }
     }
 
-    /// Takes some of a framework's capacity out of what can be offered, and returns it with its ports named.
+    /// Takes some of a framework's capacity out of what can be offered, and returns it with its ports and GPUs named.
     pub(crate) fn set_aside(
         &mut self,
         framework: FrameworkId,
@@ -314,7 +364,9 @@ impl Ledger {
     fn take_available(&mut self, framework: FrameworkId, agent: AgentId, request: &Resources) -> Resources {
         const FITS: &str = "only what is available is offered or set aside";
         let account = self.accounts.get_mut(&agent).expect("the agent has an account");
-        if account.spec.reservations.is_empty() {
+        // Which devices are withheld shifts with each grant, so those that were chosen beforehand stand.
+        let is_chosen = request.gpus().next().is_some() && request.is_concrete();
+        if account.spec.reservations.is_empty() || is_chosen {
             return take(&mut account.free, request).expect(FITS);
         }
         let named = take(&mut account.available(self.pools.get(&framework)).clone(), request).expect(FITS);
@@ -331,9 +383,31 @@ impl Ledger {
             (false, true) => self.total += account.spec.total.quantities(),
             _ => {}
         }
-        if !(account.spec.reservations.is_empty() && account.free.volumes().is_empty()) {
+        let has_views = !(account.spec.reservations.is_empty() && account.free.volumes().is_empty());
+        if account.free.has_gpu_parts() {
+            self.update_tenants(agent);
+        }
+        if has_views {
             self.update_views(agent);
         }
+    }
+
+    /// Works out who may have the rest of each GPU that is partly taken.
+    fn update_tenants(&mut self, agent: AgentId) {
+        let mut tenants = BTreeMap::new();
+        let holders =
+            held(&self.accounts[&agent], &self.offers).filter(|_| self.gpu_sharing == GpuSharing::User);
+        for (framework, resources) in holders {
+            for (number, _) in resources.gpus() {
+                let tenant = self.tenant(framework);
+                if *tenants.entry(number).or_insert_with(|| tenant.clone()) != tenant {
+                    tenants.insert(number, Tenant::Nobody);
+                }
+            }
+        }
+        self.account_mut(agent)
+            .free
+            .set_gpu_tenants(|number| tenants.get(&number).cloned().unwrap_or_default());
     }
 
     fn update_views(&mut self, agent: AgentId) {

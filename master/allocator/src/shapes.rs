@@ -6,15 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;
 use tender_protocol::{
-    AgentId, Amount, Constraint, Demand, FrameworkId, Kind, PoolPath, Quantities, Resources, Version,
+    AgentId, Amount, Constraint, Demand, FrameworkId, Kind, PoolPath, Quantities, Resources, Tenant, Version,
     VolumeId,
 };
 
 use crate::account::{Account, AgentSpec};
-use crate::index::AgentIndex;
+use crate::amounts::names_something;
+use crate::index::{AgentIndex, Step};
 
 /// How many agents a shape remembers as its only candidates before it goes back to searching the index.
 const REMEMBERED_AGENTS: usize = 16;
+/// The version from which an agent can give a task a part of a GPU.
+const GPU_PARTS: Version = Version(2);
 const LEAST_CPUS: Amount = Amount::from_milli(10);
 const LEAST_MEM: Amount = Amount::whole(32);
 
@@ -31,9 +34,11 @@ pub(crate) struct Requirements {
 }
 
 impl Requirements {
-    pub(crate) fn of(demand: &Demand, scope: Option<PoolPath>) -> Self {
-        let task = Some(demand.shape.clone());
-        Requirements { task, constraints: demand.constraints.clone(), version: demand.version, scope }
+    pub(crate) fn of(demand: &Demand, scope: Option<PoolPath>, tenant: &Tenant) -> Self {
+        let task = Some(demand.shape.clone().for_tenant(tenant));
+        let version =
+            if demand.shape.has_gpu_parts() { demand.version.max(GPU_PARTS) } else { demand.version };
+        Requirements { task, constraints: demand.constraints.clone(), version, scope }
     }
 
     /// Whether these amounts are enough for one task, or worth offering to an open framework.
@@ -43,6 +48,7 @@ impl Requirements {
             None => free.iter().any(|(kind, amount)| match kind {
                 Kind::Cpus => amount >= LEAST_CPUS,
                 Kind::Mem => amount >= LEAST_MEM,
+                Kind::Gpus => amount >= Amount::whole(1),
                 Kind::Disk | Kind::Ports => false,
                 _ => true,
             }),
@@ -66,13 +72,18 @@ impl Requirements {
     }
 
     pub(crate) fn fits_in(&self, available: &Resources, agent: &AgentSpec) -> bool {
-        let is_useful = || self.is_within(available.quantities());
+        let is_useful = || self.is_within(&available.largest_request());
         self.task.as_ref().map_or_else(is_useful, |task| available.contains(task)) && self.admits(agent)
     }
 
     /// The first agent in the index that has the amounts free, and that `suits`.
     pub(crate) fn first_in(&self, index: &AgentIndex, suits: &impl Fn(AgentId) -> bool) -> Option<AgentId> {
         index.first(self.quantities(), &|free| self.is_within(free), suits)
+    }
+
+    /// Visits the agents in the index that have the amounts free.
+    pub(crate) fn walk(&self, index: &AgentIndex, visit: impl FnMut(AgentId) -> Step) {
+        index.walk(self.quantities(), |free| self.is_within(free), visit);
     }
 
     /// Whether the agent meets the constraints and is new enough.
@@ -274,9 +285,4 @@ impl Shapes {
 fn amounts(requirements: &Requirements, id: ShapeId) -> impl Iterator<Item = (Kind, Amount, ShapeId)> {
     let amounts = requirements.quantities().into_iter().flat_map(Quantities::iter);
     amounts.map(move |(kind, amount)| (kind, amount, id))
-}
-
-/// Whether the resources include particular ports or volumes.
-pub(crate) fn names_something(resources: &Resources) -> bool {
-    resources.ports().count() > 0 || !resources.volumes().is_empty()
 }

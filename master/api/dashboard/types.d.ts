@@ -106,6 +106,15 @@ interface Agent {
   total: Amounts;
   used: Amounts;
   attributes: Record<string, string>;
+  gpus: Gpu[];
+}
+
+interface Gpu {
+  number: number;
+  model: string | null;
+  fault: string | null;
+  used: number;
+  holders: { framework: string; framework_id: string; user: string; amount: number }[];
 }
 
 interface HeatMap {

@@ -142,6 +142,7 @@ impl Display for Policy {
         facts.add("size_based", self.file.size_based);
         facts.add("half_life", self.file.half_life.as_ref().map(|time| &time.0));
         facts.add("placement", Some(self.placement().0));
+        facts.add("gpu_sharing", self.file.gpu_sharing.as_ref().map(|sharing| &sharing.0));
         facts.add("max_drivers", self.file.max_drivers.as_ref().map(|bound| &bound.0));
 
         let pools = self.declared.iter().map(|pool| (PoolKey::of(pool.clone()), self.describe_pool(pool)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use tender_allocator::policy::Bound;
+use tender_allocator::policy::{Bound, GpuSharing};
 use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{Resources, limits};
 use toml::Spanned;
@@ -38,6 +38,7 @@ pub(super) struct PolicyFile {
     pub(super) fair_by: Option<Text<FairBy>>,
     pub(super) size_based: Option<bool>,
     pub(super) placement: Option<ModuleName>,
+    pub(super) gpu_sharing: Option<Text<GpuSharing>>,
     pub(super) default_pool: Option<Text<Template>>,
     pub(super) undeclared_pools: Option<bool>,
     pub(super) slot: Option<Text<Resources>>,

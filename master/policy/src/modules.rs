@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use tender_allocator::policy::{
-    Binpack, Capacity, Drf, Fair, Fifo, LeastFree, Measure, Order, Placement, Spread, StrictPriority,
+    Binpack, Capacity, Drf, Fair, Fifo, FragmentAware, LeastFree, Measure, Order, Placement, Spread,
+    StrictPriority,
 };
 
 /// Makes an order, given the policy's `fair_by` and `size_based`.
@@ -28,6 +29,7 @@ impl Default for Modules {
             .order("drf", Drf)
             .order("priority", StrictPriority)
             .order("fifo", Fifo)
+            .placement("fragment-aware", FragmentAware)
             .placement("binpack", Binpack)
             .placement("spread", Spread)
             .placement("least-free", LeastFree)

@@ -93,11 +93,16 @@ impl Policy {
             placement: self.placement().1.clone(),
             hold_after: hold_after.unwrap_or(Duration::MAX),
             preempt_grace: self.file.preempt_grace.as_ref().map_or(PREEMPT_GRACE, |Text(grace)| grace.0),
+            gpu_sharing: self
+                .file
+                .gpu_sharing
+                .as_ref()
+                .map_or_else(Default::default, |Text(sharing)| *sharing),
         }
     }
 
     pub(super) fn placement(&self) -> (&str, &Arc<dyn allocation::Placement>) {
-        let name = self.file.placement.as_ref().map_or("binpack", |name| name.get_ref());
+        let name = self.file.placement.as_ref().map_or("fragment-aware", |name| name.get_ref());
         self.modules.find_placement(name).expect("the names were checked")
     }
 

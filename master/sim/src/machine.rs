@@ -50,6 +50,7 @@ impl Machine {
             keeper: Version::NEWEST,
             fault: None,
             seat: None,
+            gpus: Vec::new(),
             key: Secret(self.info.name.to_string()),
             incarnation: 1,
             state_lost: false,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tender_protocol::{
     Attributes, Constraint, Demand, DemandId, Gang, GangTimeout, Name, PoolPath, Priority, Process,
-    Resources, Supervision, Time, User, Work,
+    Resources, Supervision, Time, Topology, User, Work,
 };
 
 use super::machine::Machine;
@@ -69,6 +69,7 @@ pub(super) struct JobPlan {
     pub(super) labels: Attributes,
     pub(super) constraints: Vec<Constraint>,
     pub(super) gang_timeout: Option<GangTimeout>,
+    pub(super) topology: Topology,
     /// The time limit that the job states for each task.
     pub(super) max_time: Option<Duration>,
     pub(super) start: Time,
@@ -120,6 +121,6 @@ impl JobPlan {
     }
 
     pub(super) fn gang(&self, demands: Vec<(DemandId, Demand)>) -> Gang {
-        Gang { demands, timeout: self.gang_timeout }
+        Gang { demands, timeout: self.gang_timeout, topology: self.topology.clone() }
     }
 }

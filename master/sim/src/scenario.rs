@@ -9,8 +9,8 @@ use serde::Deserialize;
 use tender_policy::autoscale;
 use tender_protocol::text::{HumanDuration, Text};
 use tender_protocol::{
-    Attributes, Constraint, DemandId, GangTimeout, Name, Offering, PoolPath, Priority, Resources, Time, User,
-    limits,
+    Attributes, Constraint, DemandId, GangTimeout, Name, Offering, PoolPath, Priority, Resources, Time,
+    Topology, User, limits,
 };
 
 use super::machine::Machine;
@@ -105,6 +105,9 @@ pub(super) struct FrameworkTable {
     pub(super) gang: bool,
     pub(super) gang_timeout: Option<Span>,
     pub(super) soft_gang_timeout: Option<Span>,
+    pub(super) same: Option<Name>,
+    #[serde(default)]
+    pub(super) one_per_agent: bool,
 }
 
 impl Scenario {
@@ -127,6 +130,11 @@ impl Scenario {
             ensure!(
                 timeouts <= usize::from(table.gang),
                 "the framework {} can have one gang timeout, and only with gang = true",
+                table.name
+            );
+            ensure!(
+                table.gang || (table.same.is_none() && !table.one_per_agent),
+                "the framework {} can have same and one_per_agent only with gang = true",
                 table.name
             );
         }
@@ -198,6 +206,7 @@ impl FrameworkTable {
             labels: self.labels.as_ref().map(|labels| labels.0.clone()).unwrap_or_default(),
             constraints: self.constraints.iter().map(|constraint| constraint.0.clone()).collect(),
             gang_timeout: hard.or(soft),
+            topology: Topology { same: self.same.clone(), one_per_agent: self.one_per_agent },
             max_time: self.max_time.map(|span| span.0),
             start,
             shapes: vec![self.resources.0.clone()],

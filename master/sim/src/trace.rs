@@ -74,6 +74,8 @@ impl Trace {
             gang: false,
             gang_timeout: None,
             soft_gang_timeout: None,
+            same: None,
+            one_per_agent: false,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Number;
 use tender_protocol::TaskId;
-use tender_protocol::messages::views::{AgentState, AgentView, MadeBy, ReservationView};
+use tender_protocol::messages::views::{AgentState, AgentView, GpuView, MadeBy, ReservationView};
 use utoipa::ToSchema;
 
 use super::{Amounts, number, pairs, text, timestamp};
@@ -32,6 +32,52 @@ pub struct Agent {
     attributes: BTreeMap<String, String>,
     /// The version whose work the agent can run: 1 for release 0.1.0, and 2 from 0.2.0 on.
     version: Option<u32>,
+    /// The agent's GPUs. An agent of release 0.1.0 lists none.
+    gpus: Vec<Gpu>,
+}
+
+/// One GPU of an agent.
+#[derive(Serialize, ToSchema)]
+struct Gpu {
+    number: u32,
+    /// What the driver calls it; null if it is only declared.
+    model: Option<String>,
+    /// Why it is not offered, if it is not.
+    fault: Option<String>,
+    /// How much of it tasks hold, from 0 to 1.
+    #[schema(value_type = f64)]
+    used: Number,
+    /// The frameworks that hold it. If they are very many, only the first are listed.
+    holders: Vec<GpuHolder>,
+}
+
+/// A framework that holds all or a part of a GPU.
+#[derive(Serialize, ToSchema)]
+struct GpuHolder {
+    /// The framework's name.
+    framework: String,
+    framework_id: String,
+    user: String,
+    #[schema(value_type = f64)]
+    amount: Number,
+}
+
+impl From<&GpuView> for Gpu {
+    fn from(GpuView { gpu, used, holders }: &GpuView) -> Self {
+        let holders = holders.iter().map(|holder| GpuHolder {
+            framework: holder.name.to_string(),
+            framework_id: holder.framework.to_string(),
+            user: holder.user.to_string(),
+            amount: number(holder.amount),
+        });
+        Gpu {
+            number: gpu.number,
+            model: text(gpu.model.as_ref()),
+            fault: text(gpu.fault.as_ref()),
+            used: number(*used),
+            holders: holders.collect(),
+        }
+    }
 }
 
 /// Every state that [`agent_state`] gives.
@@ -62,6 +108,7 @@ impl From<&AgentView> for Agent {
             used: (&agent.used).into(),
             attributes: pairs(&agent.attributes),
             version: agent.version.map(|version| version.0),
+            gpus: agent.gpus.iter().map(Gpu::from).collect(),
         }
     }
 }

@@ -143,6 +143,9 @@ impl Resource {
                 ));
             }
         };
+        if !resources.get(&Kind::Gpus).is_whole() {
+            return Err("gpus must be a whole number, as in Mesos".into());
+        }
         resources.check().map(|()| resources).map_err(|why| why.to_string())
     }
 }

@@ -23,8 +23,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Resending)]
 pub enum ToMaster {
-    /// One task that the agent has. These come before the registration.
-    Holds(HeldTask),
+    /// One task that the agent has. These come before the registration. With it come the numbers of its GPUs.
+    Holds(HeldTask, #[since(2, optional)] Vec<u32>),
     /// Ends the list of tasks, and asks to join.
     Register(Box<Registration>),
     /// A step in a task's life. It is sent again on each connection until it is acknowledged.
@@ -63,6 +63,9 @@ pub enum ToAgent {
         /// The values of the secrets in its environment, which the agent must not write down.
         #[since(2)]
         secrets: Vec<(SecretName, Secret)>,
+        /// The numbers of its GPUs. In version 1 they are whole, and the agent chooses them.
+        #[since(2, optional)]
+        gpus: Vec<u32>,
     },
     /// Kills a task. It has a reason if that is the cluster's doing and not the owner's.
     Kill(TaskId, #[since(2, optional)] Option<Reason>),
@@ -133,6 +136,21 @@ pub struct Registration {
     /// Stands for the agent's directory and its machine's boot, which a copy of the directory does not share.
     #[since(2, optional)]
     pub seat: Option<u64>,
+    /// Its GPUs, by rising number. Those without a fault are the ones in its total. If none is listed, they are
+    /// numbered from 0.
+    #[since(2, optional)]
+    pub gpus: Vec<Gpu>,
+}
+
+/// One GPU of an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// The number by which launches name it. It stays the same while any task runs on the agent's GPUs.
+    pub number: u32,
+    /// What the driver calls it; nothing if it is only declared.
+    pub model: Option<Name>,
+    /// Why it is not offered, if it is not.
+    pub fault: Option<Name>,
 }
 
 /// What an agent has to offer, and where it is.

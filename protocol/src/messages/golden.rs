@@ -1,6 +1,7 @@
 //! The bytes of every variant of every message. `golden/wire-N.txt` has the lines that are new in version N, and never
 //! changes once that version has been released.
 
+mod gpus;
 mod jobs;
 mod past;
 
@@ -175,7 +176,7 @@ impl Samples {
             contention: Contention::Next, starts_in: Some(WHILE), preempts_in: Some(2 * WHILE), occupant: Some(of("f")), ..*standing.clone()
         });
         self.variants("Kind", vec![Kind::Cpus, Kind::Mem, Kind::Disk, Kind::Gpus, Kind::Ports, of("x")]);
-        self.variants::<Constraint>("Constraint", vec![of("a=b,c"), of("a!=b"), of("a"), of("!a")]);
+        self.variants::<Constraint>("Constraint", vec![of("a=b,c"), of("a!=b"), of("a"), of("!a"), of("a>=1")]);
         self.variants("Filter", vec![Filter::Brief, Filter::For(WHILE)]);
         self.variants("Output", vec![Output::Stdout, Output::Stderr]);
         self.variants("TaskKind", vec![TaskKind::Command, TaskKind::Executor, TaskKind::Assigned(TASK)]);
@@ -217,7 +218,7 @@ impl Samples {
             Waiting::AtUserMaximum { user: of("u"), pool: of("p"), kind: Kind::Mem, held: of("1"), needed: of("3"), maximum: of("2") },
             Waiting::AtMostWorkers { workers: 2, otherwise: Box::new(Waiting::Busy { shape: resources(), standing: contended }) },
             Waiting::BeyondMaxTime { asked: WHILE, most: WHILE }, Waiting::After { frameworks: vec![(TASK.framework, of("f"))], count: 2 },
-        ]);
+        ].into_iter().chain(gpus::reasons()).collect());
         // Only fields that the first version leaves out have these types.
         if self.version > Version::FIRST {
             self.variants("Contention", vec![
@@ -279,15 +280,15 @@ impl Samples {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, epoch: EPOCH, note: DATA, unreserved: Some(cpus(1).into()),
                 eviction: Some(Reason::Drained.into()), command: past::command(), max_time: Some(WHILE),
-            }),
-            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, state_lost: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
+            }, vec![1]),
+            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, state_lost: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3), gpus: vec![gpus::gpu()] })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
             ToMaster::Fault(Some("f".into())), ToMaster::Unrecorded(past::record().into()),
         ]);
         self.variants("ToAgent", vec![
             ToAgent::Registered(EPOCH),
-            ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())), secrets: vec![] },
+            ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())), secrets: vec![], gpus: vec![1] },
             ToAgent::Kill(TASK, Some(Reason::Drained)),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
@@ -337,7 +338,7 @@ impl Samples {
             Call::Reconcile(claim),
             Call::Message { executor: TASK, data: DATA },
             Call::Finish(Ending::Failed(3)),
-            Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
+            Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)), topology: Topology::ANY }),
             Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
             Call::Checkpoint(DATA, true), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT), Call::Publish(of("a:b")),
             Call::Watch, Call::Preload(spec().into()), Call::SetGrace(TASK, WHILE),
@@ -422,7 +423,7 @@ impl Samples {
         let agent = AgentView {
             id: AGENT, name: of("n"), host: of("h"), state: AgentState::Unreachable, total: amounts("cpus:2"),
             used: amounts("cpus:1"), attributes: of("a:b"), drain: Some(DrainView { deadline: AT, is_done: true }),
-            version: Some(Version(2)), fault: Some("f".into()),
+            version: Some(Version(2)), fault: Some("f".into()), gpus: vec![gpus::view()],
         };
         let reservation = ReservationView {
             agent: AGENT, agent_name: of("n"), pool: of("p"), resources: of("cpus:1"), made_by: MadeBy::Operator,
@@ -526,6 +527,7 @@ fn samples(version: Version) -> Vec<Sample> {
     samples.replies();
     samples.past();
     samples.jobs();
+    samples.gpus();
     samples.all
 }
 

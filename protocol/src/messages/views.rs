@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::agent::Usage;
+use super::agent::{Gpu, Usage};
 use super::records::CommandLine;
 use super::request::Rights;
 use crate::codec::Versioned;
@@ -74,6 +74,33 @@ pub struct AgentView {
     /// Why the agent cannot start tasks, if it cannot.
     #[since(2, optional)]
     pub fault: Option<String>,
+    /// The first [`GPUS_LISTED`](crate::limits::GPUS_LISTED) of its GPUs, if it has named them to this leader.
+    #[since(2, optional)]
+    pub gpus: Vec<GpuView>,
+}
+
+/// One GPU of an agent, and who has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuView {
+    /// The device, as its agent describes it.
+    pub gpu: Gpu,
+    /// How much of it tasks hold, from 0 to 1.
+    pub used: Amount,
+    /// The frameworks whose tasks those are, [as far as there is room](crate::limits::GPU_HOLDERS_LISTED).
+    pub holders: Vec<GpuHolder>,
+}
+
+/// A framework that has all or a part of a GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuHolder {
+    /// The framework's id.
+    pub framework: FrameworkId,
+    /// The framework's name.
+    pub name: Name,
+    /// The framework's user.
+    pub user: User,
+    /// How much of the GPU its tasks hold.
+    pub amount: Amount,
 }
 
 /// How far the drain of an agent has come.

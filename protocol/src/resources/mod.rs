@@ -2,6 +2,7 @@
 
 mod amount;
 mod boxed;
+mod gpus;
 mod offering;
 mod ports;
 mod quantities;
@@ -16,18 +17,21 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use amount::Amount;
+pub use gpus::Tenant;
 pub use offering::Offering;
 pub use ports::Ports;
 pub use quantities::{Kind, Quantities};
 
+use crate::codec::support;
 use crate::{Invalid, VolumeId, invalid, limits};
 use boxed::{BoxedIfNonEmpty, Collection};
+use gpus::Gpus;
 
 /// What an agent has or a task needs, written `cpus:4;mem:8GiB;ports:[31000-32000];licences:2`.
 ///
 /// `mem` and `disk` are in MiB unless they have a unit. Amounts have three decimals, and zero is the same
 /// as absent. A task may ask for `ports:2`, meaning any two; what agents have and offers hold is always
-/// named.
+/// named. A task may ask for a part of one GPU, as in `gpus:0.25`, or for a whole number of them.
 ///
 /// ```
 /// # use tender_protocol::Resources;
@@ -51,20 +55,22 @@ struct Named {
     ports: Ports,
     /// Volumes are not counted, so they have no part in anybody's share.
     volumes: BTreeSet<VolumeId>,
+    gpus: Gpus,
 }
 
 impl Collection for Named {
     fn empty() -> &'static Self {
-        static EMPTY: Named = Named { ports: Ports::NONE, volumes: BTreeSet::new() };
+        static EMPTY: Named = Named { ports: Ports::NONE, volumes: BTreeSet::new(), gpus: Gpus::NONE };
         &EMPTY
     }
 
     fn is_empty(&self) -> bool {
-        self.ports.is_empty() && self.volumes.is_empty()
+        self.ports.is_empty() && self.volumes.is_empty() && self.gpus.is_empty()
     }
 }
 
 impl Named {
+    /// GPUs are left to [`Resources::gpus_suffice_for`], since they may be asked for by amount alone.
     fn contains(&self, other: &Named) -> bool {
         self.ports.contains(&other.ports) && self.volumes.is_superset(&other.volumes)
     }
@@ -72,8 +78,10 @@ impl Named {
     fn insert(&mut self, other: &Named) {
         self.ports.insert(&other.ports);
         self.volumes.extend(&other.volumes);
+        self.gpus.insert(&other.gpus);
     }
 
+    /// Removes the ports and the volumes.
     fn remove(&mut self, other: &Named) {
         self.ports.remove(&other.ports);
         for volume in &other.volumes {
@@ -88,6 +96,8 @@ impl Resources {
     pub fn with(mut self, kind: Kind, amount: Amount) -> Self {
         if kind == Kind::Ports {
             self.named.change(|named| named.ports = Ports::NONE);
+        } else if kind == Kind::Gpus && !self.named.gpus.is_empty() {
+            self.named.change(|named| named.gpus = Gpus::NONE);
         }
         self.quantities.set(kind, amount);
         self
@@ -128,6 +138,9 @@ impl Resources {
         }
         self.quantities -= &other.quantities;
         self.quantities.set(Kind::Ports, Amount::whole(self.ports().count()));
+        if !self.named.gpus.is_empty() {
+            self.named.change(|named| named.gpus.trim_to(self.quantities.get(&Kind::Gpus)));
+        }
         self
     }
 
@@ -169,6 +182,7 @@ impl Resources {
     pub fn contains(&self, request: &Resources) -> bool {
         self.quantities.contains(&request.quantities)
             && request.named.content().is_none_or(|named| self.named.contains(named))
+            && (request.get(&Kind::Gpus) == Amount::ZERO || self.gpus_suffice_for(request) > 0)
     }
 
     /// Removes `request` and returns what was removed, with the lowest ports for those that it does not name.
@@ -179,6 +193,9 @@ impl Resources {
         }
         let mut taken = request.clone();
         self.quantities -= &request.quantities;
+        if request.get(&Kind::Gpus) > Amount::ZERO {
+            self.take_gpus(&mut taken);
+        }
         if let unnamed @ 1.. = request.unnamed_ports() {
             let mut left = self.ports().clone();
             left.remove(request.ports());
@@ -196,7 +213,7 @@ impl Resources {
             if amount > Amount::whole(limits::AMOUNT) {
                 return Err(invalid!("{kind} cannot be more than {}", limits::AMOUNT));
             }
-            if matches!(kind, Kind::Gpus | Kind::Ports) && !amount.is_whole() {
+            if kind == Kind::Ports && !amount.is_whole() {
                 return Err(invalid!("{kind} must be a whole number, not {amount}"));
             }
         }
@@ -211,6 +228,27 @@ impl Resources {
             return Err(invalid!("more ports are named than counted"));
         }
         Ok(())
+    }
+
+    /// Like [`Resources::check`], for what one task asks for.
+    pub(crate) fn check_for_task(&self) -> Result<(), Invalid> {
+        let gpus = self.get(&Kind::Gpus);
+        if gpus > Amount::whole(1) && !gpus.is_whole() {
+            return Err(invalid!(
+                "a task can have a part of one GPU or a whole number of them, not gpus:{gpus}"
+            ));
+        }
+        self.check()
+    }
+
+    /// Like [`Resources::check`], for all that an agent has.
+    #[doc(hidden)]
+    pub fn check_for_agent(&self) -> Result<(), Invalid> {
+        let (gpus, most) = (self.get(&Kind::Gpus), limits::GPUS_PER_AGENT);
+        if !gpus.is_whole() || gpus > Amount::whole(most as u64) {
+            return Err(invalid!("an agent's gpus must be a whole number up to {most}, not {gpus}"));
+        }
+        self.check()
     }
 
     /// How many ports are asked for only by number, as in `ports:2`.
@@ -231,6 +269,9 @@ impl AddAssign<&Resources> for Resources {
 
 impl Serialize for Resources {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !self.get(&Kind::Gpus).is_whole() {
+            support::need::<2>();
+        }
         let mut fields = serializer.serialize_struct("Resources", 3)?;
         fields.serialize_field("quantities", &self.quantities)?;
         fields.serialize_field("named_ports", self.ports())?;
@@ -257,7 +298,8 @@ impl TryFrom<Unchecked> for Resources {
     type Error = Invalid;
 
     fn try_from(Unchecked { quantities, named_ports, volumes }: Unchecked) -> Result<Self, Invalid> {
-        let resources = Resources { quantities, named: Named { ports: named_ports, volumes }.into() };
+        let named = Named { ports: named_ports, volumes, gpus: Gpus::NONE }.into();
+        let resources = Resources { quantities, named };
         resources.check().map(|()| resources)
     }
 }

@@ -65,7 +65,7 @@ impl Offering {
         if !offering.total.is_concrete() {
             return Err(invalid!("a port is given twice"));
         }
-        offering.total.check().map(|()| offering)
+        offering.total.check_for_agent().map(|()| offering)
     }
 }
 
@@ -107,6 +107,8 @@ mod tests {
             "cpus():1",
             "cpus(a:1",
             "cpus(a)",
+            "gpus:1.5",
+            "gpus:1025",
         ] {
             assert!(read(bad).is_err(), "{bad}");
         }

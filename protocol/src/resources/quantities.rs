@@ -22,7 +22,7 @@ pub enum Kind {
     Mem,
     /// Disk space, in MiB.
     Disk,
-    /// Whole GPUs.
+    /// GPUs, or a part of one.
     Gpus,
     /// Network ports.
     Ports,

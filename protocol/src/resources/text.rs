@@ -161,6 +161,8 @@ impl fmt::Debug for Quantities {
 
 impl fmt::Debug for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "<{self}>")
+        write!(f, "<{self}")?;
+        self.gpus().try_for_each(|(number, amount)| write!(f, ", {amount} of GPU {number}"))?;
+        f.write_str(">")
     }
 }

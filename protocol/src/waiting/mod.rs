@@ -17,7 +17,8 @@ pub use self::standing::{Contention, Precedence, Standing};
 pub use self::words::Explanation;
 use crate::codec::Versioned;
 use crate::{
-    Amount, Constraint, FrameworkId, Kind, Name, PoolPath, Quantities, Resources, User, Version, VolumeId,
+    Amount, Constraint, FrameworkId, Kind, Name, PoolPath, Quantities, Resources, Topology, User, Version,
+    VolumeId,
 };
 
 /// Why a framework is not being offered anything.
@@ -233,6 +234,31 @@ pub enum Waiting {
         /// How many there are.
         count: u64,
     },
+    /// The agents could not hold all of a gang in its topology, even when idle.
+    #[since(2, instead = self.without_topology())]
+    NoSuchTopology {
+        /// How the members must lie.
+        topology: Topology,
+        /// How many members the agents could hold in that way.
+        placed: u64,
+        /// How many members the gang has.
+        members: u64,
+    },
+    /// Some members of a gang do not fit yet in its topology.
+    #[since(2, instead = self.without_topology())]
+    TopologyIncomplete {
+        /// How the members must lie.
+        topology: Topology,
+        /// How many members fit in that way.
+        placed: u64,
+        /// How many members the gang has.
+        members: u64,
+        /// Where the framework stands.
+        standing: Box<Standing>,
+    },
+    /// A task's part of a GPU would fit on this agent, but another user's tasks are on that device.
+    #[since(2, instead = Waiting::as_constraint("gpu_sharing=all"))]
+    GpuOfAnotherUser(Name),
 }
 
 impl Waiting {
@@ -246,6 +272,17 @@ impl Waiting {
         match self.clone() {
             Self::AtUserMaximum { pool, kind, held, maximum, .. } => {
                 Self::AtUserLimit { pool, kind, held, limit: maximum }
+            }
+            other => other,
+        }
+    }
+
+    /// The nearest that release 0.1.0 can say of a gang with a topology.
+    fn without_topology(&self) -> Self {
+        match self.clone() {
+            Self::NoSuchTopology { placed, members, .. } => Self::GangTooLarge { placed, members },
+            Self::TopologyIncomplete { placed, members, .. } => {
+                Self::GangIncomplete { placed, members, standing: None }
             }
             other => other,
         }
@@ -268,7 +305,9 @@ impl Waiting {
     /// Where the framework stands, if it waits for tasks to end and the master has said.
     pub fn standing(&self) -> Option<&Standing> {
         match self.on_present_agents() {
-            Self::Busy { standing, .. } | Self::NothingToPreempt { standing, .. } => Some(standing),
+            Self::Busy { standing, .. }
+            | Self::NothingToPreempt { standing, .. }
+            | Self::TopologyIncomplete { standing, .. } => Some(standing),
             Self::Gathering { standing, .. } | Self::GangIncomplete { standing, .. } => standing.as_deref(),
             _ => None,
         }
@@ -285,6 +324,7 @@ impl Waiting {
                 | Self::TooLarge { .. }
                 | Self::NoSuchCombination(_)
                 | Self::GangTooLarge { .. }
+                | Self::NoSuchTopology { .. }
                 | Self::AgentsTooOld { .. }
         )
     }

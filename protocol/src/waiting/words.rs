@@ -78,6 +78,9 @@ impl Waiting {
             Self::GangTooLarge { placed, members } => because("the gang is too large for the cluster")
                 .remedy("ask for fewer or smaller members, or add agents")
                 .figure(format!("even when idle, the agents have room for only {placed} of the gang's {members} members")),
+            Self::NoSuchTopology { topology, placed, members } => because(format!("the cluster cannot hold the gang's members {topology}"))
+                .remedy("ask for fewer or smaller members, drop that rule, or add agents")
+                .figure(format!("even when idle, there is room for only {placed} of its {members} members in that way")),
             Self::Draining(agent) => {
                 because(format!("every agent that could hold a task is being drained, such as {agent}"))
                     .remedy("it starts when a drain is ended, or another agent joins")
@@ -107,6 +110,13 @@ impl Waiting {
             Self::Busy { shape, standing } => crowding::busy(shape.quantities(), standing),
             Self::GangIncomplete { placed, members, standing } => {
                 crowding::gang(*placed, *members, standing.as_deref())
+            }
+            Self::TopologyIncomplete { topology, placed, members, standing } => {
+                crowding::gang(*placed, *members, Some(standing)).figure(format!("they must be {topology}"))
+            }
+            Self::GpuOfAnotherUser(agent) => {
+                because(format!("the GPUs that have room are shared only among another user's tasks, as on {agent}"))
+                    .remedy("it starts when a GPU is free, or the policy says gpu_sharing = \"all\"")
             }
             Self::Gathering { agent, held, shape, standing } => {
                 crowding::gathering(agent, held, shape.quantities(), standing.as_deref())

@@ -236,6 +236,7 @@ impl Machine {
             keeper: Version::NEWEST,
             fault: None,
             seat: None,
+            gpus: Vec::new(),
         };
         let dialler = Dialler::new(PeerKind::Agent, book.term(), self.version);
         self.agent = Some((Core::new(registration, book, env.now), dialler));

@@ -282,7 +282,7 @@ impl Leader {
 
     fn note_heard(&mut self, session: SessionId, message: &ToMaster, env: &mut Env) {
         match message {
-            ToMaster::Holds(task) if !task.state.is_terminal() => {
+            ToMaster::Holds(task, _) if !task.state.is_terminal() => {
                 self.reports.entry(session).or_default().push(task.id);
             }
             ToMaster::Status(status) if status.state.is_terminal() => {

@@ -232,7 +232,7 @@ impl Scheduler {
                 .choice([GangTimeout::Hard, GangTimeout::Soft])
                 .map(|kind| kind(Duration::from_secs(2)));
             let members = Demand::new(env.rng.u64(2..=4), one_cpu());
-            self.gang = Some(self.core.declare_gang(vec![members], timeout).unwrap()[0]);
+            self.gang = Some(self.core.declare_gang(vec![members], timeout, Default::default()).unwrap()[0]);
         }
     }
 

@@ -98,6 +98,7 @@ fn registration(name: String, total: Resources) -> Result<ToMaster> {
         keeper: Version::NEWEST,
         fault: None,
         seat: None,
+        gpus: Vec::new(),
     };
     Ok(ToMaster::Register(Box::new(registration)))
 }
@@ -125,7 +126,7 @@ impl Agent {
         let Control { mut send, mut receive } = control;
         let outbox = Outbox::new(limits::UPLINK_BYTES, welcome.version);
         for task in lock(&self.running).values() {
-            outbox.send(&ToMaster::Holds(task.clone()));
+            outbox.send(&ToMaster::Holds(task.clone(), Vec::new()));
         }
         outbox.send(&self.registration);
         let obey = async {

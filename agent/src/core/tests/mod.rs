@@ -97,6 +97,7 @@ impl Harness {
             keeper: Version::NEWEST,
             fault: None,
             seat: None,
+            gpus: Vec::new(),
         };
         let mut harness =
             Harness { core: Core::new(registration, state, now), now, journal, effects: Vec::new() };
@@ -140,6 +141,7 @@ impl Harness {
             unreserved: None,
         };
         self.master(ToAgent::Launch {
+            gpus: Vec::new(),
             token: None,
             user: of("ana"),
             task: Box::new(task),

@@ -85,6 +85,12 @@ impl Cgroup {
         Cgroup { dirs: self.dirs.iter().map(child).collect() }
     }
 
+    /// Leaves out a hierarchy that is only for devices, which would cost each task time where there are no GPUs.
+    pub(crate) fn without_devices(mut self) -> Cgroup {
+        self.dirs.retain(|dir| dir.controllers != [Controller::Devices]);
+        self
+    }
+
     fn dir(&self, controller: Controller) -> Option<&CgroupDir> {
         self.dirs.iter().find(|dir| dir.controllers.contains(&controller))
     }

@@ -17,6 +17,8 @@ const FORMAT: u32 = 1;
 /// The child cgroup into which the agent moves, since in version 2 a cgroup cannot both hold processes and limit its
 /// children.
 const LEAF: &str = "tender-agent";
+/// The first of NVIDIA's devices. It need not exist to be denied.
+const TRIAL_DEVICE: Device = Device { major: 195, minor: 0 };
 
 /// The cgroups below which the agent has had tasks.
 #[derive(Serialize, Deserialize)]
@@ -45,12 +47,12 @@ impl Parent {
     }
 
     /// Finds the controllers that this process can use. The file `memo` remembers the parents across restarts.
-    pub(crate) fn find(agent_dir: &Path, memo: &Path, devices: &[Device]) -> Result<Self> {
+    pub(crate) fn find(agent_dir: &Path, memo: &Path) -> Result<Self> {
         let mut parent = Parent::none(agent_dir);
         let mut memberships = own_memberships();
         memberships.sort_by_key(|membership| membership.version() == Version::V2);
         for membership in memberships {
-            if let Err(error) = parent.adopt(&membership, devices) {
+            if let Err(error) = parent.adopt(&membership) {
                 parent.obstacle.get_or_insert_with(|| format!("{error:#}"));
             }
         }
@@ -67,12 +69,10 @@ impl Parent {
     }
 
     /// Uses a hierarchy for the controllers that are still lacking.
-    fn adopt(&mut self, membership: &Membership, devices: &[Device]) -> Result<()> {
+    fn adopt(&mut self, membership: &Membership) -> Result<()> {
         use Controller::{Cpu, Cpuacct, Devices, Memory, Pids};
-        let mut wanted = vec![Cpu, Cpuacct, Memory, Pids];
-        if !devices.is_empty() {
-            wanted.push(Devices);
-        }
+        // GPUs may yet appear, so devices are wanted on every machine.
+        let mut wanted = vec![Cpu, Cpuacct, Memory, Pids, Devices];
         wanted.retain(|&controller| !self.has(controller) && membership.may_have(controller.name()));
         let mut dir = membership.dir();
         if wanted.is_empty() {
@@ -82,7 +82,7 @@ impl Parent {
         }
         let trial = CgroupDir { path: dir.path.join(format!("{}trial", self.prefix)), ..dir.clone() };
         make_if_absent(&trial.path)?;
-        let controls_devices = wanted.contains(&Devices) && trial.deny_devices(devices).is_ok();
+        let controls_devices = wanted.contains(&Devices) && trial.deny_devices(&[TRIAL_DEVICE]).is_ok();
         fs::remove_dir(&trial.path)?;
 
         let enabled = if dir.version == Version::V2 { enable(&dir, &wanted) } else { Ok(wanted.clone()) };

@@ -1,5 +1,6 @@
 //! The steps of a preparation that need the feature `remote`: its image, and the files that it fetches.
 
+mod nvidia;
 mod spec;
 
 use std::ffi::CString;

@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tender_protocol::{Amount, Process, Stdin};
 
+use super::nvidia::Edits;
 use crate::core::Launch;
 use crate::environment::{self, Environment};
 use crate::host::accounts::{Account, Credentials};
-use crate::host::cgroups::{Controller, Device};
+use crate::host::cgroups::Controller;
 use crate::host::container::{SANDBOX, SOCKET_DIR};
 use crate::host::layout::Layout;
 use crate::remote::images::Defaults;
@@ -44,20 +45,20 @@ pub(crate) fn configuration(
     cgroups_path: &str,
     environment: &Environment,
 ) -> Result<Value> {
+    let gpus = Edits::for_cards(&Vec::from_iter(environment.host.gpus().cards(&launch.limits.gpus)));
     let (user, capabilities) = match &account.other {
         Some(Credentials { uid, gid, groups }) => {
-            let groups: Vec<_> = groups.iter().map(|group| group.as_raw()).collect();
+            let groups: Vec<_> = groups
+                .iter()
+                .map(|group| group.as_raw())
+                .chain(gpus.additional_gids.iter().copied())
+                .collect();
             (json!({"uid": uid.as_raw(), "gid": gid.as_raw(), "additionalGids": groups}), &[][..])
         }
         None => (json!({"uid": 0, "gid": 0}), &ROOT_CAPABILITIES[..]),
     };
-    let mut devices = Vec::new();
-    let mut device_rules = vec![json!({"allow": false, "access": "rwm"})];
-    for (path, Device { major, minor }) in environment.host.gpus.devices_for(&launch.limits.gpus) {
-        devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor, "fileMode": 0o666}));
-        device_rules
-            .push(json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"}));
-    }
+    let (devices, mut device_rules): (Vec<_>, Vec<_>) = gpus.devices().unzip();
+    device_rules.insert(0, json!({"allow": false, "access": "rwm"}));
     let mut resources = json!({"devices": device_rules});
     // Programs such as the JVM size themselves by their own cgroup's limit. The task's, above it, is met first.
     let mem = launch.limits.mem;
@@ -79,7 +80,7 @@ pub(crate) fn configuration(
         "root": {"path": "rootfs"},
         "process": {
             "args": arguments(&launch.process, image)?,
-            "env": variables(launch, image, account, environment),
+            "env": variables(launch, image, account, environment, &gpus),
             "cwd": working_dir,
             "terminal": launch.process.stdin.is_terminal(),
             "consoleSize": console_size,
@@ -87,7 +88,8 @@ pub(crate) fn configuration(
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
         },
-        "mounts": mounts(launch, &environment.host.layout),
+        "mounts": Vec::from_iter(mounts(launch, &environment.host.layout).into_iter().chain(gpus.mounts())),
+        "hooks": gpus.hooks(),
         "linux": {
             "namespaces": (["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind}))),
             "cgroupsPath": cgroups_path,
@@ -123,7 +125,13 @@ fn arguments(process: &Process, image: &Defaults) -> Result<Vec<String>> {
 }
 
 /// The container's variables. The task's own override the image's, and those the agent's.
-fn variables(launch: &Launch, image: &Defaults, account: &Account, environment: &Environment) -> Vec<String> {
+fn variables(
+    launch: &Launch,
+    image: &Defaults,
+    account: &Account,
+    environment: &Environment,
+    gpus: &Edits,
+) -> Vec<String> {
     let name = account.name.as_str();
     let of_any_task = environment::defaults(launch);
     let defaults = [("HOME", SANDBOX), ("USER", name), ("LOGNAME", name), ("TMPDIR", "/tmp")].into_iter();
@@ -133,9 +141,7 @@ fn variables(launch: &Launch, image: &Defaults, account: &Account, environment: 
     let of_task = environment.of_task(launch);
     let mut all: BTreeMap<_, _> = defaults.chain(of_agent).chain(of_image).collect();
     all.extend(of_task.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    // NVIDIA's runtime gives a container what these say, and images commonly ask for every GPU.
-    let gpus = environment.host.gpus.names(&launch.limits.gpus);
-    all.insert("NVIDIA_VISIBLE_DEVICES", if gpus.is_empty() { "void" } else { &gpus });
+    all.extend(gpus.variables());
     all.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tender_protocol::messages::scheduler::{Call, Offer};
 use tender_protocol::{
-    Demand, DemandId, Gang, GangTimeout, Invalid, OfferId, Reason, TaskId, TaskState, Time, codec,
+    Demand, DemandId, Gang, GangTimeout, Invalid, OfferId, Reason, TaskId, TaskState, Time, Topology, codec,
 };
 
 use super::launches::TASK_BYTES_PER_CALL;
@@ -32,10 +32,11 @@ impl Core {
         &mut self,
         demands: Vec<Demand>,
         timeout: Option<GangTimeout>,
+        topology: Topology,
     ) -> Result<Vec<DemandId>, Invalid> {
-        self.check_version(&demands)?;
+        self.check_version(&(&demands, &topology))?;
         let ids: Vec<_> = (self.next_demand..).map(DemandId).take(demands.len()).collect();
-        let gang = Gang { demands: ids.iter().copied().zip(demands).collect(), timeout };
+        let gang = Gang { demands: ids.iter().copied().zip(demands).collect(), timeout, topology };
         gang.check()?;
         Demand::check_count(self.demand_count() + ids.len())?;
         self.next_demand += ids.len() as u64;

@@ -239,7 +239,7 @@ fn a_new_connection_is_told_all_that_the_old_one_knew() {
 #[test]
 fn a_gang_is_delivered_once_all_its_offers_have_come_and_is_declared_again_until_launched() {
     let mut core = Core::subscribed();
-    core.declare_gang(vec![demand(3)], None).unwrap();
+    core.declare_gang(vec![demand(3)], None, Default::default()).unwrap();
     let declaration = core.sent();
     core.is_offered(0, 2);
     assert_eq!(core.next_delivery(), None);
@@ -260,7 +260,7 @@ fn a_gang_is_delivered_once_all_its_offers_have_come_and_is_declared_again_until
 #[test]
 fn a_gang_with_an_invalid_member_sends_none() {
     let mut core = Core::subscribed();
-    core.declare_gang(vec![demand(2)], None).unwrap();
+    core.declare_gang(vec![demand(2)], None, Default::default()).unwrap();
     core.is_offered(0, 2);
     let Some(Delivery::GangOffer(terms)) = core.next_delivery() else { panic!("no offer") };
     core.sent();

@@ -214,13 +214,12 @@ impl Allocator {
     /// Ranks the agent, and puts it in each index that it belongs in.
     fn place(&mut self, agent: AgentId) {
         let Some(account) = self.ledger.account(agent) else { return };
-        let view = Room { total: account.spec.total.quantities(), free: account.free.quantities() };
-        let rank = self.policy.placement.rank(&view);
+        let rank = self.policy.placement.rank(&Room::new(&account.spec.total, &account.free));
         for pool in account.spec.reservations.pools_with_resources() {
             let index = self.reserved.entry(pool.clone()).or_default();
-            index.insert(agent, rank.clone(), account.available(Some(pool)).quantities().clone());
+            index.insert(agent, rank.clone(), account.available(Some(pool)).largest_request());
         }
-        self.index.insert(agent, rank, account.available(None).quantities().clone());
+        self.index.insert(agent, rank, account.available(None).largest_request());
     }
 
     /// Whether the agent can be offered: it is connected, not draining, and has no fault.

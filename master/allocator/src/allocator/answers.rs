@@ -50,7 +50,7 @@ impl Allocator {
         for offer in offers.iter().filter_map(|&offer| self.ledger.offer(offer)) {
             left += &offer.resources;
         }
-        let grants: Vec<_> = requests.into_iter().map(|request| ledger::take(&mut left, request)).collect();
+        let grants = ledger::take_each(&mut left, &Vec::from_iter(requests));
         for grant in grants.iter().flatten() {
             taken += grant;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_protocol::{DemandId, FrameworkId, Quantities, Resources};
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources};
 
 use super::Allocator;
 use crate::account::Account;
@@ -100,23 +100,25 @@ impl Allocator {
         Ok(())
     }
 
-    /// Whether a demand could be offered now. A gang counts only if its members are alike: packing unlike ones is a
-    /// matter of luck.
+    /// Whether a demand could be offered now. A gang counts only if its members are alike: the search for unlike ones
+    /// may give up.
     fn could_be_served(&self, id: FrameworkId, demand: Option<DemandId>) -> bool {
         let framework = &self.frameworks[&id];
         let requirements = self.shapes.requirements(framework.demands[&demand].shape);
-        let offerable = |(agent, _)| {
+        let offerable = |&(agent, _): &(AgentId, &Account)| {
             self.account_if_fits(agent, requirements)
-                .filter(|account| self.may_offer((id, demand, agent), requirements, account))
+                .is_some_and(|account| self.may_offer((id, demand, agent), requirements, account))
         };
-        let mut accounts = self.ledger.accounts().filter_map(offerable);
+        let mut accounts = self.ledger.accounts().filter(offerable);
         let Some(unit) = demand.map(|demand| self.unit(id, demand)) else { return accounts.next().is_some() };
         let [members] = unit.members.as_slice() else { return false };
-        let fitting = |account: &Account| {
+        let most = if unit.topology.one_per_agent { 1 } else { members.count };
+        let fitting = |&(_, account): &(AgentId, &Account)| {
             let mut left = requirements.available(account).clone();
-            (0..members.count).take_while(|_| left.take(members.resources).is_some()).count() as u64
+            (0..most).take_while(|_| left.take(members.resources).is_some()).count() as u64
         };
+        let domains = self.by_domain(&unit, accounts, |&(agent, _)| agent);
         self.tree.limit_in_the_way(unit.node, &unit.total).is_none()
-            && accounts.map(fitting).sum::<u64>() >= members.count
+            && domains.iter().any(|hosts| hosts.iter().map(fitting).sum::<u64>() >= members.count)
     }
 }

@@ -6,13 +6,13 @@
 
 use std::time::Duration;
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, TaskId, Time};
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, TaskId, Time};
 
 use super::Allocator;
 use super::held_capacity::Place;
 use super::pass::Pass;
 use crate::account::Account;
-use crate::amounts::{least, minus, plus, sum};
+use crate::amounts::{least, plus, sum};
 
 use crate::tree::Waiter;
 
@@ -41,7 +41,7 @@ struct Borrower {
 
 impl Allocator {
     /// Notes that a running task will have ended by this time.
-    pub fn expect_end(&mut self, task: TaskId, agent: AgentId, resources: &Quantities, by: Time) {
+    pub fn expect_end(&mut self, task: TaskId, agent: AgentId, resources: &Resources, by: Time) {
         if !resources.is_empty() {
             self.ledger.expect_end(task, agent, resources, by);
         }
@@ -51,20 +51,20 @@ impl Allocator {
     pub(super) fn ready_at(
         &self,
         account: &Account,
-        has: &Quantities,
-        needed: &Quantities,
+        mut has: Resources,
+        needed: &Resources,
         now: Time,
     ) -> Option<Time> {
         // To count what has only been offered to a borrower as back at once errs toward lending less.
-        let mut lacking = minus(&minus(needed, has), &self.offered_on_loan(account));
-        if lacking.is_empty() {
+        has += &self.offered_on_loan(account);
+        if has.contains(needed) {
             return Some(now);
         }
         let mut ends = Vec::from_iter(account.ends.values().filter(|(by, _)| now.since(*by) <= MOST_OVERDUE));
         ends.sort_by_key(|(by, _)| *by);
         for (by, freed) in ends {
-            lacking -= freed;
-            if lacking.is_empty() {
+            has += freed;
+            if has.contains(needed) {
                 return Some(now.max(*by));
             }
         }
@@ -72,21 +72,27 @@ impl Allocator {
     }
 
     /// What borrowers have been offered on an agent, and have yet to answer.
-    fn offered_on_loan(&self, account: &Account) -> Quantities {
+    fn offered_on_loan(&self, account: &Account) -> Resources {
         let offers = account.offers.iter().filter_map(|&offer| self.ledger.offer(offer));
-        sum(offers.filter(|offer| offer.max_time.is_some()).map(|offer| offer.resources.quantities()))
+        let mut lent = Resources::default();
+        for offer in offers.filter(|offer| offer.max_time.is_some()) {
+            lent += &self.ledger.freed_by(offer.framework, &offer.resources);
+        }
+        lent
     }
 
     /// What the framework has gathered in a place, with what is free for it on that agent.
-    fn at_hand(&self, id: FrameworkId, place: &Place) -> Option<Quantities> {
-        Some(plus(self.ledger.available(id, place.agent)?.quantities(), place.got()))
+    fn at_hand(&self, id: FrameworkId, place: &Place) -> Option<Resources> {
+        let mut at_hand = self.ledger.available(id, place.agent)?.clone();
+        at_hand += &place.gathered;
+        Some(at_hand)
     }
 
     /// When all of the places are sure to be free for the framework; nothing if that is not known.
     pub(super) fn expected_start(&self, id: FrameworkId, places: &[Place], now: Time) -> Option<Time> {
         let ready = |place: &Place| {
             let has = self.at_hand(id, place)?;
-            self.ready_at(self.ledger.account(place.agent)?, &has, place.resources.quantities(), now)
+            self.ready_at(self.ledger.account(place.agent)?, has, &place.resources, now)
         };
         places.iter().try_fold(None, |latest, place| Some(latest.max(Some(ready(place)?))))?
     }
@@ -95,10 +101,14 @@ impl Allocator {
     pub(super) fn with_loans(&self, id: FrameworkId, places: &[Place], now: Time) -> Quantities {
         let secured = |place: &Place| {
             let account = self.ledger.account(place.agent)?;
-            let ending = account.ends.values().filter(|(by, _)| *by <= now + SHORT).map(|(_, freed)| freed);
-            let returning = plus(&sum(ending), &self.offered_on_loan(account));
+            let ending = account
+                .ends
+                .values()
+                .filter(|(by, _)| *by <= now + SHORT)
+                .map(|(_, freed)| freed.quantities());
+            let returning = plus(&sum(ending), self.offered_on_loan(account).quantities());
             let has = self.at_hand(id, place)?;
-            Some(least(&plus(&has, &returning), place.resources.quantities()))
+            Some(least(&plus(has.quantities(), &returning), place.resources.quantities()))
         };
         sum(&Vec::from_iter(places.iter().filter_map(secured)))
     }

@@ -4,21 +4,22 @@
 //! Every waiting framework asks again and again, so only some of the agents and of the rivals are compared. What those
 //! do not settle is [`Contention::Unknown`].
 
-use tender_protocol::{AgentId, Contention, DemandId, FrameworkId, Quantities, Standing, Time};
+use std::borrow::Cow;
+
+use tender_protocol::{Contention, DemandId, FrameworkId, Quantities, Resources, Standing, Time};
 
 use super::held_capacity::tasks_in;
-use super::units::{DemandUnit, Members, Strategy};
+use super::packing::{Vacancy, pack};
+use super::units::{DemandUnit, Host, Members, Strategy};
 use super::{Allocator, Query};
 use crate::account::Account;
-use crate::amounts::{add_tasks, least, minus, sum, times_within};
+use crate::amounts::{add_tasks, least, minus, reduced, sum, times_within};
 use crate::tree::{LineUp, Waiter};
 
 /// How many other frameworks are looked at for one that wants the same.
 const MOST_RIVALS: usize = 64;
 /// How many agents are looked at, beyond one for each member of a gang.
 const SPARE_HOSTS: usize = 64;
-
-type Host<'a> = (AgentId, &'a Account);
 
 /// Some of the agents that could hold a unit's tasks.
 pub(super) struct Hosts<'a> {
@@ -78,26 +79,17 @@ impl Allocator {
     pub(super) fn would_fit<'a>(
         &self,
         unit: &DemandUnit<'_>,
-        more: impl Iterator<Item = (Host<'a>, Quantities)>,
+        more: impl Iterator<Item = (Host<'a>, Resources)>,
     ) -> bool {
         let scope = unit.members[0].requirements;
-        let mut rooms = Vec::from_iter(more.map(|(host @ (_, account), more)| {
-            let room = sum([scope.available(account).quantities(), &more]);
-            (host, least(&room, scope.capacity(account).quantities()))
-        }));
-        for members in &unit.members {
-            let (shape, mut left) = (members.resources.quantities(), members.count);
-            for ((agent, account), room) in &mut rooms {
-                while left > 0 && room.contains(shape) && self.could_host(members, *agent, account) {
-                    *room -= shape;
-                    left -= 1;
-                }
-            }
-            if left > 0 {
-                return false;
-            }
-        }
-        true
+        let vacancies = more.map(|((agent, account), more)| {
+            let mut room = scope.available(account).clone();
+            room += &more;
+            let room = reduced(&room, &minus(room.quantities(), scope.capacity(account).quantities()));
+            Vacancy::new(unit, agent, Cow::Owned(room), |members| self.could_host(members, agent, account))
+        });
+        let domains = self.by_domain(unit, vacancies, |vacancy| vacancy.agent);
+        domains.iter().any(|domain| tasks_in(&pack(unit, domain)) == unit.size())
     }
 
     /// The framework's first unit that only capacity keeps waiting.
@@ -162,7 +154,13 @@ impl Allocator {
     fn offeree(&self, unit: &DemandUnit<'_>, hosts: &Hosts<'_>) -> Option<FrameworkId> {
         let offers = |agent| self.ledger.offers_on(agent).filter(|offer| offer.framework != unit.framework);
         let first = hosts.some.iter().find_map(|&(agent, _)| offers(agent).next())?;
-        let offered = |agent| sum(offers(agent).map(|offer| offer.resources.quantities()));
+        let offered = |agent| {
+            let mut all = Resources::default();
+            for offer in offers(agent) {
+                all += &self.ledger.freed_by(offer.framework, &offer.resources);
+            }
+            all
+        };
         self.would_fit(unit, hosts.some.iter().map(|&host| (host, offered(host.0))))
             .then_some(first.framework)
     }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, OfferId, Time, Version};
+use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, OfferId, Time, User, Version};
 
 use super::Allocator;
 use crate::framework::{DeclaredDemand, Framework, GangState};
-use crate::shapes::Requirements;
+use crate::shapes::{Requirements, ShapeId};
 use crate::{FrameworkSpec, Offer};
 
 /// A change in what a framework asks for. Unlike a declaration, it cannot be refused.
@@ -50,12 +50,19 @@ impl Allocator {
         match self.frameworks.get(&id) {
             None => {
                 self.ledger.set_pool(id, Some(spec.pool.clone()));
+                self.set_user(id, spec.user.clone());
                 self.admission.enter(id, &spec, false);
                 self.frameworks.insert(id, Framework::new(self.tree.add(id, &spec), spec));
             }
             Some(framework) if !framework.removed => self.move_framework(id, spec),
             Some(_) => {}
         }
+    }
+
+    /// Tasks that were reported before their framework have kept everybody off their GPUs.
+    fn set_user(&mut self, id: FrameworkId, user: User) {
+        self.ledger.set_user(id, Some(user));
+        self.grown.extend(self.ledger.accounts_of(id).map(|(agent, _)| agent));
     }
 
     /// Gives a framework a new node in the tree, and moves what it holds there.
@@ -123,6 +130,7 @@ impl Allocator {
             self.remove_demands(id, |_| true);
             self.frameworks.remove(&id);
             self.ledger.set_pool(id, None);
+            self.ledger.set_user(id, None);
             self.tree.remove(node);
         }
     }
@@ -138,7 +146,8 @@ impl Allocator {
         demand.check()?;
         self.check_count(id, &[demand_id])?;
         let Some(framework) = self.frameworks.get_mut(&id) else { return Ok(()) };
-        let requirements = Requirements::of(&demand, self.ledger.scope(&framework.spec.pool));
+        let scope = self.ledger.scope(&framework.spec.pool);
+        let requirements = Requirements::of(&demand, scope, &self.ledger.tenant(id));
         let old = framework.demand_mut(demand_id).filter(|old| old.gang.is_none());
         if let Some(old) = old.filter(|old| *self.shapes.requirements(old.shape) == requirements) {
             // Stating it again, or with other preferences, costs it neither its wait nor the capacity held for it.
@@ -219,8 +228,11 @@ impl Allocator {
             if declared.unmet() == 0 {
                 declared.since = now;
             }
-            if level.tasks > std::mem::replace(&mut declared.tasks, level.tasks) {
+            let (shape, more) = (declared.shape, level.tasks.saturating_sub(declared.tasks));
+            declared.tasks = level.tasks;
+            if more > 0 {
                 self.filters.lift_brief(id);
+                self.note_request(shape, more);
             }
             self.enrol(id);
         }
@@ -254,9 +266,18 @@ impl Allocator {
         id: FrameworkId,
         demands: impl IntoIterator<Item = (Option<DemandId>, DeclaredDemand)>,
     ) {
-        self.frameworks.modify(id, |framework| framework.demands.extend(demands));
+        for (key, declared) in demands {
+            self.note_request(declared.shape, declared.tasks);
+            self.frameworks.modify(id, |framework| _ = framework.demands.insert(key, declared));
+        }
         self.filters.lift_brief(id);
         self.enrol(id);
+    }
+
+    fn note_request(&mut self, shape: ShapeId, tasks: u64) {
+        if let Some(shape) = self.shapes.requirements(shape).quantities() {
+            self.mix.note(shape, tasks);
+        }
     }
 
     /// Removes the demands that are `removed`, each with the rest of its gang.

@@ -1,13 +1,13 @@
 //! Why a framework waits.
 
 use tender_protocol::{
-    AgentId, Contention, DemandId, FrameworkId, Name, PoolPath, Quantities, Resources, Standing, Time, User,
-    Version, Waiting,
+    AgentId, Contention, DemandId, FrameworkId, Name, PoolPath, Quantities, Resources, Standing, Tenant,
+    Time, Topology, User, Version, Waiting,
 };
 
 use super::Query;
 use super::held_capacity::tasks_in;
-use super::units::DemandUnit;
+use super::units::{DemandUnit, Members};
 use crate::account::Account;
 use crate::shapes::Requirements;
 
@@ -101,12 +101,40 @@ impl Query<'_> {
             }
             let (members, capacity) = (unit.size(), self.gang_capacity(&unit));
             if capacity < members {
-                return Some(Waiting::GangTooLarge { placed: capacity, members });
+                return Some(match unit.topology.clone() {
+                    topology if topology == Topology::ANY => {
+                        Waiting::GangTooLarge { placed: capacity, members }
+                    }
+                    topology => Waiting::NoSuchTopology { topology, placed: capacity, members },
+                });
             }
+        } else if let Some(agent) = self.with_gpu_of_another_user(&unit) {
+            return Some(Waiting::GpuOfAnotherUser(agent.clone()));
         } else if hold.is_none_or(|hold| hold.capacity.places.is_empty()) {
             return None;
         }
         self.progress(id, demand, now)
+    }
+
+    /// An agent on which a task would fit now, were its part of a GPU not kept from those of other users.
+    fn with_gpu_of_another_user(&self, unit: &DemandUnit<'_>) -> Option<&Name> {
+        let Members { requirements, resources, shape, .. } = unit.members[0];
+        if !resources.has_gpu_parts() || self.has_agent_for(unit.framework, shape) {
+            return None;
+        }
+        let of_anybody = resources.clone().for_tenant(&Tenant::Anybody);
+        let is_only_barred = |room: &Resources| room.contains(&of_anybody) && !room.contains(resources);
+        let suits = |agent| {
+            self.ledger.account(agent).is_some_and(|account| {
+                self.could_host(&unit.members[0], agent, account)
+                    && is_only_barred(requirements.available(account))
+            })
+        };
+        let hold = self.holds.get(unit.framework, unit.demand);
+        let held =
+            hold.and_then(|hold| hold.capacity.places.iter().find(|place| is_only_barred(&place.gathered)));
+        let agent = held.map(|place| place.agent).or_else(|| requirements.first_in(&self.index, &suits))?;
+        Some(&self.ledger.account(agent)?.spec.name)
     }
 
     /// How far a gang, or a task that has a hold, has come.
@@ -123,7 +151,12 @@ impl Query<'_> {
         let hold = self.holds.get(id, demand);
         if let Some(gang) = self.frameworks[&id].gangs.get(&demand) {
             let members = self.unit(id, demand).size();
-            return Some(Waiting::GangIncomplete { placed: gang.placed, members, standing: Some(standing) });
+            let (placed, topology) = (gang.placed, gang.topology.clone());
+            return Some(if topology == Topology::ANY {
+                Waiting::GangIncomplete { placed, members, standing: Some(standing) }
+            } else {
+                Waiting::TopologyIncomplete { topology, placed, members, standing }
+            });
         }
         let (hold, place) = hold.and_then(|hold| Some((hold, hold.capacity.places.first()?)))?;
         let (agent, shape) = (self.ledger.account(place.agent)?.spec.name.clone(), place.resources.clone());

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use tender_protocol::{
-    AgentId, Amount, DemandId, FrameworkId, Gang, GangFailure, GangTimeout, Invalid, Kind, OfferId,
-    Quantities, Resources, Time,
+    AgentId, Amount, Constraint, DemandId, FrameworkId, Gang, GangFailure, GangTimeout, Invalid, Kind,
+    OfferId, Quantities, Resources, Time,
 };
 
-use super::held_capacity::Place;
+use super::held_capacity::{Place, tasks_in};
 use super::{Allocator, StaleOffer};
 use crate::framework::{DeclaredDemand, GangState};
 use crate::ledger::{self, Offer, Shortfall};
@@ -46,14 +46,16 @@ impl Allocator {
 
         let first = demands[0];
         let mut members = Vec::new();
-        for (demand_id, demand) in gang.demands {
-            let requirements = Requirements::of(&demand, scope.clone());
+        for (demand_id, mut demand) in gang.demands {
+            demand.constraints.extend(gang.topology.same.clone().map(Constraint::Has));
+            let requirements = Requirements::of(&demand, scope.clone(), &self.ledger.tenant(id));
             let shape =
                 self.shapes.intern(Requirements { version: requirements.version.max(least), ..requirements });
             let declared = DeclaredDemand::new(shape, demand, now);
             members.push((Some(demand_id), DeclaredDemand { gang: Some(first), ..declared }));
         }
-        let state = GangState { demands, timeout: gang.timeout, ..GangState::default() };
+        let state =
+            GangState { demands, timeout: gang.timeout, topology: gang.topology, ..GangState::default() };
         self.frameworks.modify(id, |framework| _ = framework.gangs.insert(first, state));
         self.add_demands(id, members);
 
@@ -113,8 +115,18 @@ impl Allocator {
         if !is_valid {
             return Err(StaleOffer);
         }
-        let take = |(agent, request)| Ok((agent, ledger::take(left.entry(agent).or_default(), request)?));
-        let grants: Result<Vec<_>, _> = requests.into_iter().map(take).collect();
+        let mut on_agents = BTreeMap::<AgentId, (Vec<usize>, Vec<&Resources>)>::new();
+        for (index, (agent, request)) in requests.into_iter().enumerate() {
+            let (indexes, requests) = on_agents.entry(agent).or_default();
+            indexes.push(index);
+            requests.push(request);
+        }
+        let mut grants = BTreeMap::new();
+        for (agent, (indexes, requests)) in on_agents {
+            let taken = ledger::take_each(left.entry(agent).or_default(), &requests);
+            grants.extend(indexes.into_iter().zip(taken.into_iter().map(|grant| Ok((agent, grant?)))));
+        }
+        let grants: Result<Vec<_>, _> = grants.into_values().collect();
         for (agent, grant) in grants.iter().flatten() {
             self.charge(id, *agent, grant).expect("what the offers held is free again");
             self.note_launch(id);
@@ -196,37 +208,18 @@ impl Allocator {
         self.orphaned.extend(closed);
     }
 
-    /// Places for the whole gang in what is free, each by the placement and the demand's preferences.
-    ///
-    /// Capacity for even one member starts the gang's timeout.
+    /// Places for the whole gang in what is free. Capacity for even one member starts the gang's timeout.
     pub(super) fn place_gang(&mut self, id: FrameworkId, gang: DemandId, now: Time) -> Option<Vec<Place>> {
         let unit = self.unit(id, gang);
         let size = unit.size();
         let is_limited = self.tree.limit_in_the_way(unit.node, &unit.total).is_some();
-        let groups: Vec<_> = unit.members.iter().map(|members| (members.demand, members.count)).collect();
-        let mut taken = Vec::new();
-        for (demand, count) in groups.into_iter().filter(|_| !is_limited) {
-            for _ in 0..count {
-                let declared = &self.frameworks[&id].demands[&Some(demand)];
-                let Some((agent, request)) = self.agent_for(id, Some(demand), declared) else { break };
-                taken.push((agent, demand, self.ledger.set_aside(id, agent, &request)));
-                self.reindex(agent);
-            }
-        }
-        let mut places = BTreeMap::new();
-        for (agent, demand, resources) in &taken {
-            self.ledger.put_back(id, *agent, resources);
-            places.entry(*agent).or_insert_with(|| Place::new(*agent)).members.push(*demand);
-        }
-        for &agent in places.keys() {
-            self.reindex(agent);
-        }
+        let places = if is_limited { Vec::new() } else { self.free_places(id, gang) };
 
         let state = self.gang_mut(id, gang)?;
-        state.placed = taken.len() as u64;
+        state.placed = tasks_in(&places);
         if let (1.., None, Some(timeout)) = (state.placed, state.deadline, state.timeout) {
             self.set_gang_deadline(id, gang, Some(now + timeout.duration()));
         }
-        (taken.len() as u64 == size).then(|| places.into_values().collect())
+        (tasks_in(&places) == size).then_some(places)
     }
 }

@@ -9,6 +9,7 @@ use super::Allocator;
 use super::pass::Pass;
 use super::units::{DemandUnit, Members};
 use crate::amounts::{least, plus, sum};
+use crate::ledger;
 
 /// The capacity that one task or gang gathers, for a hold or for a claim of preemption.
 pub(super) struct HeldCapacity {
@@ -28,12 +29,12 @@ pub(super) struct Place {
     pub(super) agent: AgentId,
     pub(super) members: Vec<DemandId>,
     pub(super) resources: Resources,
-    got: Resources,
+    pub(super) gathered: Resources,
 }
 
 impl Place {
     pub(super) fn new(agent: AgentId) -> Self {
-        Place { agent, members: Vec::new(), resources: Resources::default(), got: Resources::default() }
+        Place { agent, members: Vec::new(), resources: Resources::default(), gathered: Resources::default() }
     }
 
     pub(super) fn add(&mut self, members: &Members<'_>) {
@@ -42,11 +43,11 @@ impl Place {
     }
 
     pub(super) fn got(&self) -> &Quantities {
-        self.got.quantities()
+        self.gathered.quantities()
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.got.contains(&self.resources)
+        self.gathered.contains(&self.resources)
     }
 }
 
@@ -68,7 +69,7 @@ impl HeldCapacity {
     }
 
     pub(super) fn has_gathered(&self) -> bool {
-        self.places.iter().any(|place| !place.got.is_empty())
+        self.places.iter().any(|place| !place.gathered.is_empty())
     }
 
     /// What the places will hold once they are complete.
@@ -82,15 +83,32 @@ impl HeldCapacity {
 }
 
 /// As much of `resources` as is `free`. Ports and volumes are taken only with all the rest, and nothing is while
-/// another has a volume.
-fn portion(resources: &Resources, free: &Resources) -> Resources {
+/// another has a volume. GPUs are taken from the devices that are nearest to being of use.
+pub(super) fn portion(resources: &Resources, free: &Resources) -> Resources {
     if free.contains(resources) {
         return resources.clone();
     }
     if !free.volumes().is_superset(resources.volumes()) {
         return Resources::default();
     }
-    Resources::from(least(resources.quantities(), free.quantities())).with(Kind::Ports, Amount::ZERO)
+    let amounts = Resources::from(least(resources.quantities(), free.quantities()));
+    let mut portion = amounts.with(Kind::Ports, Amount::ZERO).with(Kind::Gpus, Amount::ZERO);
+    if resources.get(&Kind::Gpus) > Amount::ZERO {
+        portion += &free.gpus_toward(resources);
+    }
+    portion
+}
+
+/// What the tasks of a `load` and one more ask for together, if the room holds them all.
+pub(super) fn beside(load: &Resources, task: &Resources, room: &Resources) -> Option<Resources> {
+    if !room.quantities().contains(&plus(load.quantities(), task.quantities())) {
+        return None;
+    }
+    let mut all = load.clone();
+    all += task;
+    let names_clash = all.ports().count() < load.ports().count() + task.ports().count()
+        || !load.volumes().is_disjoint(task.volumes());
+    (!names_clash && room.contains(&all)).then_some(all)
 }
 
 /// How many tasks the places are for.
@@ -127,15 +145,15 @@ impl Allocator {
 
     /// Frees what a place has gathered. It stays promised.
     pub(super) fn scatter(&mut self, id: FrameworkId, place: &mut Place) {
-        self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
+        self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.gathered));
         self.reindex(place.agent);
     }
 
     /// Adds to an active place what has come free.
     pub(super) fn gather(&mut self, id: FrameworkId, place: &mut Place) {
-        self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
+        self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.gathered));
         let free = self.ledger.available(id, place.agent).expect("the agent has an account");
-        place.got = self.ledger.set_aside(id, place.agent, &portion(&place.resources, free));
+        place.gathered = self.ledger.set_aside(id, place.agent, &portion(&place.resources, free));
         self.reindex(place.agent);
     }
 
@@ -190,20 +208,28 @@ impl Allocator {
         self.holds.held_capacity().chain(&self.preemptions.claims)
     }
 
-    /// Offers places whose capacity is free.
-    pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], pass: &mut Pass) {
-        let mut members = Vec::new();
+    /// Offers places whose capacity is free, and says whether it has. It offers none if their parts of GPUs, of which
+    /// there are then many of several sizes, cannot be arranged again.
+    pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], pass: &mut Pass) -> bool {
+        let task = |demand: &DemandId| {
+            let shape = self.frameworks[&id].demands[&Some(*demand)].shape;
+            self.shapes.requirements(shape).task.as_ref().expect("a declared demand has a shape")
+        };
+        let mut grants = Vec::new();
         for place in places {
-            for &demand in &place.members {
-                let task =
-                    self.shapes.requirements(self.frameworks[&id].demands[&Some(demand)].shape).task.clone();
-                members.push((place.agent, demand, task.expect("a declared demand has a shape")));
+            let mut members = place.members.clone();
+            // One that takes any port must not take one that another names.
+            members.sort_by_key(|demand| task(demand).ports().count() == 0);
+            let mut free = self.ledger.available(id, place.agent).cloned().unwrap_or_default();
+            let taken = ledger::take_each(&mut free, &Vec::from_iter(members.iter().map(task)));
+            for (demand, resources) in members.into_iter().zip(taken) {
+                let Ok(resources) = resources else { return false };
+                grants.push(((id, Some(demand), place.agent), resources));
             }
         }
-        // One that takes any port must not take one that another names.
-        members.sort_by_key(|(.., resources)| resources.ports().count() == 0);
-        for (agent, demand, resources) in members {
-            self.grant((id, Some(demand), agent), &resources, pass);
+        for (pairing, resources) in grants {
+            self.grant(pairing, &resources, pass);
         }
+        true
     }
 }

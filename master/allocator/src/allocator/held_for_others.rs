@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::{AgentId, FrameworkId, Quantities, Time, Waiting};
+use tender_protocol::{AgentId, FrameworkId, Resources, Time, Waiting};
 
 use super::Allocator;
 use super::backfill::SHORT;
@@ -36,10 +36,10 @@ impl Allocator {
         // A gang can have some of its members in room that is simply free.
         let free = if unit.is_gang { Hosts::sample(self.hosts(unit), unit).some } else { Vec::new() };
         let fits_with = |opened: &[&HeldCapacity]| {
-            let mut more: BTreeMap<AgentId, Quantities> =
-                free.iter().map(|&(agent, _)| (agent, Quantities::default())).collect();
+            let mut more: BTreeMap<AgentId, Resources> =
+                free.iter().map(|&(agent, _)| (agent, Resources::default())).collect();
             for place in opened.iter().flat_map(|held| &held.places) {
-                *more.entry(place.agent).or_default() += place.got();
+                *more.entry(place.agent).or_default() += &place.gathered;
             }
             let with_account = |(agent, more)| Some(((agent, self.ledger.account(agent)?), more));
             self.would_fit(unit, more.into_iter().filter_map(with_account))

@@ -209,9 +209,13 @@ impl Allocator {
         self.activate(&mut hold.capacity);
         if hold.capacity.is_complete() {
             self.deactivate(&mut hold.capacity);
-            self.offer_places(id, &hold.capacity.places, pass);
-            self.note_favoured(id);
-            return true;
+            let is_offered = self.offer_places(id, &hold.capacity.places, pass);
+            if is_offered {
+                self.note_favoured(id);
+            } else {
+                self.announce(id, hold.capacity.agents());
+            }
+            return is_offered;
         }
         let gathered = if hold.capacity.places.is_empty() { headroom } else { hold.capacity.got() };
         if hold.would_gain(&gathered) {
@@ -333,8 +337,9 @@ impl Allocator {
     /// Moves a stalled hold to other agents. If there are none it waits where its start is known, and otherwise rests.
     fn move_hold(&mut self, hold: &mut Hold, now: Time) {
         let (id, demand) = (hold.capacity.framework, hold.capacity.demand);
-        let is_short =
-            |place: &&Place| self.within_reach(id, &[(*place).clone()]) != *place.resources.quantities();
+        let is_short = |place: &&Place| {
+            self.ledger.available(id, place.agent).is_none_or(|free| !free.contains(&place.resources))
+        };
         hold.avoided.extend(hold.capacity.places.iter().filter(is_short).map(|place| place.agent));
         hold.gained_at = now;
         let mut stalls = *self.stalls(id, demand);

@@ -2,6 +2,7 @@
 //!
 //! - Changes come in through `agents`, `demand`, `gangs` and `answers`.
 //! - `pass` makes offers to the frameworks that `admission` and `enrolment` have put in the order.
+//! - `search` finds an agent for a task, and `vacancies` and `packing` those for a gang.
 //! - `holds` and `preemption` set capacity aside for those who cannot be served, and `surplus` asks for it back.
 //!   `backfill` lends what is held.
 //! - `query`, `explain`, `contention`, `pools` and `forecast` answer questions.
@@ -20,13 +21,16 @@ mod gangs;
 mod held_capacity;
 mod held_for_others;
 mod holds;
+mod packing;
 mod pass;
 mod pools;
 mod preemption;
 mod query;
 mod relocation;
+mod search;
 mod surplus;
 mod units;
+mod vacancies;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -42,8 +46,8 @@ use crate::framework::Framework;
 use crate::index::AgentIndex;
 use crate::ledger::{Ledger, Offer, Shortfall};
 use crate::pace::{Pace, ScanThrottle};
-use crate::policy::Policy;
-use crate::shapes::Shapes;
+use crate::policy::{Mix, Policy};
+use crate::shapes::{Requirements, Shapes};
 use crate::tree::{Limiter, PastUse, Tree};
 use admission::Admission;
 use holds::Holds;
@@ -75,6 +79,7 @@ pub struct Allocator {
     frameworks: IdMap<FrameworkId, Framework>,
     admission: Admission,
     shapes: Shapes,
+    mix: Mix,
     filters: Filters,
     /// The frameworks that take offers and have declared more than they were offered.
     unsatisfied: BTreeSet<FrameworkId>,
@@ -137,15 +142,18 @@ pub struct Decisions {
 impl Allocator {
     /// An empty cluster, whose offers carry `term` and expire after `offer_timeout`.
     pub fn new(policy: Policy, term: Term, offer_timeout: Duration) -> Self {
+        let mut ledger = Ledger::default();
+        ledger.set_gpu_sharing(policy.gpu_sharing);
         Allocator {
             tree: Tree::new(policy.rules.clone()),
             policy,
             offer_timeout,
             next_offer: OfferId { term, number: 0 },
-            ledger: Ledger::default(),
+            ledger,
             frameworks: IdMap::default(),
             admission: Admission::default(),
             shapes: Shapes::default(),
+            mix: Mix::default(),
             filters: Filters::default(),
             unsatisfied: BTreeSet::new(),
             limited: BTreeMap::new(),
@@ -194,7 +202,9 @@ impl Allocator {
     pub fn set_policy(&mut self, policy: Policy) {
         self.drop_held(|_| true);
         self.tree.set_rules(policy.rules.clone());
-        self.policy = policy;
+        if std::mem::replace(&mut self.policy, policy).gpu_sharing != self.policy.gpu_sharing {
+            self.follow_gpu_sharing();
+        }
         self.preemptions.note_change();
         self.admission.is_stale = true;
         self.known_shares = KnownShares::default();
@@ -203,6 +213,17 @@ impl Allocator {
             self.reindex(agent);
         }
         self.wake_all_limited();
+    }
+
+    fn follow_gpu_sharing(&mut self) {
+        self.ledger.set_gpu_sharing(self.policy.gpu_sharing);
+        for id in Vec::from_iter(self.frameworks.keys().copied()) {
+            let tenant = self.ledger.tenant(id);
+            self.revise_requirements(id, |_, requirements| {
+                let task = requirements.task.clone().filter(Resources::has_gpu_parts)?;
+                Some(Requirements { task: Some(task.for_tenant(&tenant)), ..requirements.clone() })
+            });
+        }
     }
 
     /// Makes the maximums that are percentages be of the cluster as large as it can grow. Of the cluster as it is,

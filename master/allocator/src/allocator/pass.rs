@@ -9,9 +9,9 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Res
 
 use super::Allocator;
 use crate::account::Account;
-use crate::framework::{DeclaredDemand, Stalls};
+use crate::framework::Stalls;
 use crate::ledger::Offer;
-use crate::shapes::{Requirements, Shape, ShapeId};
+use crate::shapes::{Requirements, ShapeId};
 
 /// Bounds how long one call holds up its caller.
 const DECISIONS_PER_PASS: usize = 4096;
@@ -117,7 +117,7 @@ impl Allocator {
 
     /// Says whether the shape fits on some agent. If not, it is not searched for again until an agent gains capacity for it.
     fn check_shape(&mut self, shape: ShapeId) -> bool {
-        let fits = self.best_agent(self.shapes.get(shape), |_, _| true).is_some();
+        let fits = self.has_agent(self.shapes.get(shape), |_, _| true);
         if !fits {
             self.shapes.give_up(shape, self.ledger.accounts().map(|(_, account)| account));
         }
@@ -181,8 +181,7 @@ impl Allocator {
         let declared = &framework.demands[&demand];
         if let Some(gang) = declared.gang {
             let Some(places) = self.place_gang(id, gang, pass.now) else { return false };
-            self.offer_places(id, &places, pass);
-            return true;
+            return self.offer_places(id, &places, pass);
         }
         let shape = self.shapes.requirements(declared.shape).quantities();
         if shape.is_some_and(|shape| self.tree.limit_in_the_way(framework.node, shape).is_some()) {
@@ -244,26 +243,8 @@ impl Allocator {
         id
     }
 
-    /// Where the framework's next task of this kind should go, and what it would hold there.
-    pub(super) fn agent_for(
-        &self,
-        id: FrameworkId,
-        demand: Option<DemandId>,
-        declared: &DeclaredDemand,
-    ) -> Option<(AgentId, Resources)> {
-        let shape = self.shapes.get(declared.shape);
-        let requirements = &shape.requirements;
-        let allowed = |agent, account: &Account| self.may_offer((id, demand, agent), requirements, account);
-        let suits = |&agent: &AgentId| {
-            self.account_if_fits(agent, requirements).is_some_and(|account| allowed(agent, account))
-        };
-        let preferred = declared.preferred.iter().filter_map(|name| self.agents_by_name.get(name));
-        let agent = preferred.copied().find(suits).or_else(|| self.best_agent(shape, allowed))?;
-        Some((agent, self.request(id, requirements, self.ledger.account(agent)?)?.into_owned()))
-    }
-
     /// What one grant on this agent would hold. An open framework's is cut down to what its limits allow.
-    fn request<'a>(
+    pub(super) fn request<'a>(
         &self,
         id: FrameworkId,
         requirements: &'a Requirements,
@@ -272,7 +253,11 @@ impl Allocator {
         if let Some(task) = &requirements.task {
             return Some(Cow::Borrowed(task));
         }
-        let free = requirements.available(account);
+        // Mesos's frameworks, and those of release 0.1.0, know only whole GPUs.
+        let free = match requirements.available(account) {
+            free if free.has_gpu_parts() => Cow::Owned(free.clone().with_whole_gpus()),
+            free => Cow::Borrowed(free),
+        };
         let node = self.frameworks[&id].node;
         // With no CPUs or no memory to go with it, the rest would be of no use.
         if self.tree.limit_in_the_way(node, &Requirements::least_useful()).is_some() {
@@ -280,7 +265,7 @@ impl Allocator {
         }
         let allowed = self.tree.within_limits(node, free.quantities());
         if allowed == *free.quantities() {
-            return Some(Cow::Borrowed(free));
+            return Some(free);
         }
         let mut cut = Resources::from(allowed).with_volumes(free.volumes().iter().copied());
         for kind in [Kind::Gpus, Kind::Ports] {
@@ -307,37 +292,5 @@ impl Allocator {
         (account.offered_tasks < most || own_tasks() < most)
             && account.spec.serves(&self.frameworks[&id].spec.user)
             && self.request(id, requirements, account).is_some_and(is_wanted)
-    }
-
-    /// The first agent in the placement's order on which the shape fits and that is `allowed`.
-    pub(super) fn best_agent(
-        &self,
-        shape: &Shape,
-        allowed: impl Fn(AgentId, &Account) -> bool,
-    ) -> Option<AgentId> {
-        let Shape { requirements, candidates, .. } = shape;
-        let suits =
-            |agent| self.account_if_fits(agent, requirements).is_some_and(|account| allowed(agent, account));
-        if let Some(volume) = requirements.volumes().next() {
-            return self.ledger.agent_with(volume).filter(|&agent| suits(agent));
-        }
-        self.indexes_for(requirements.scope.as_ref()).find_map(|index| match candidates {
-            Some(candidates) => {
-                let ranked = candidates.iter().filter_map(|&agent| Some((index.rank(agent)?, agent)));
-                ranked.filter(|&(_, agent)| suits(agent)).min().map(|(_, agent)| agent)
-            }
-            None => requirements.first_in(index, &suits),
-        })
-    }
-
-    /// Whether some agent that serves the framework's user has capacity for the shape now.
-    pub(super) fn has_agent_for(&self, id: FrameworkId, shape: ShapeId) -> bool {
-        let user = &self.frameworks[&id].spec.user;
-        self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(user)).is_some()
-    }
-
-    /// The agent's account, if the agent can be offered and has capacity for the requirements.
-    pub(super) fn account_if_fits(&self, agent: AgentId, requirements: &Requirements) -> Option<&Account> {
-        self.index.rank(agent).and(self.ledger.account(agent)).filter(|account| requirements.fits(account))
     }
 }

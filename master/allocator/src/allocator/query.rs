@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Demand, FrameworkId, OfferId, Quantities, Time};
+use tender_protocol::{AgentId, Amount, Demand, FrameworkId, OfferId, Quantities, Time};
 
 use super::Allocator;
 use crate::account::Account;
@@ -83,11 +83,17 @@ impl Query<'_> {
         self.ledger.account(agent).map(Account::total_used).unwrap_or_default()
     }
 
+    /// How much of which of an agent's GPUs each framework's tasks use.
+    pub fn gpus_used_on(&self, agent: AgentId) -> impl Iterator<Item = (u32, FrameworkId, Amount)> {
+        let used = self.ledger.account(agent).into_iter().flat_map(|account| &account.used);
+        used.flat_map(|(&id, used)| used.gpus().map(move |(number, amount)| (number, id, amount)))
+    }
+
     /// Whether some agent has capacity now for one task of the demand, were it the framework's.
     pub fn has_capacity_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let scope = self.ledger.scope(&framework.spec.pool);
-        let shape = self.0.shapes.intern(Requirements::of(&demand, scope));
+        let shape = self.0.shapes.intern(Requirements::of(&demand, scope, &self.0.ledger.tenant(id)));
         let fits = self.has_agent_for(id, shape);
         self.0.shapes.release(shape);
         fits

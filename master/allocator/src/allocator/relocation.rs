@@ -1,11 +1,12 @@
 //! What a running task would need of another agent, to start again there.
 
-use tender_protocol::Resources;
+use tender_protocol::{Demand, FrameworkId, Kind, Resources};
 
 use super::Allocator;
 use crate::account::Account;
-use crate::framework::Framework;
-use crate::shapes::{Requirements, names_something};
+
+use crate::amounts::names_something;
+use crate::shapes::Requirements;
 
 /// Which demand a task came from is not known. So it must meet all of its framework's, and with none of those, find an
 /// agent with the same attributes that is no older.
@@ -24,21 +25,24 @@ impl Relocation<'_> {
 impl Allocator {
     pub(super) fn relocation<'a>(
         &self,
-        framework: &Framework,
+        id: FrameworkId,
         held: &Resources,
         from: &'a Account,
     ) -> Relocation<'a> {
+        let framework = &self.frameworks[&id];
         let all = || framework.demands.values().map(|declared| self.shapes.requirements(declared.shape));
         let constraints = all().flat_map(|requirements| requirements.constraints.clone()).collect();
         let is_known = all().any(|requirements| requirements.task.is_some());
         let keeps_names = !held.volumes().is_empty()
             || all().flat_map(|requirements| &requirements.task).any(names_something);
-        let task = Some(if keeps_names { held.clone() } else { held.quantities().clone().into() });
+        let shape = if keeps_names { held.clone() } else { held.quantities().clone().into() };
+        let shape = shape.with(Kind::Gpus, held.get(&Kind::Gpus));
         let newest = all().map(|requirements| requirements.version).max();
         let version = newest.filter(|_| is_known).unwrap_or(from.spec.version);
         let scope = self.ledger.scope(&framework.spec.pool);
+        let demand = Demand { constraints, version, ..Demand::new(1, shape) };
         Relocation {
-            requirements: Requirements { task, constraints, version, scope },
+            requirements: Requirements::of(&demand, scope, &self.ledger.tenant(id)),
             like: (!is_known).then_some(from),
         }
     }

@@ -1,17 +1,23 @@
 //! A *unit* of demand is what must be granted in one piece: one task, or a whole gang. This finds agents for one.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Quantities, Resources, Time, User};
+use tender_protocol::{
+    AgentId, Amount, DemandId, FrameworkId, Kind, Quantities, Resources, Time, Topology, User,
+};
 
 use super::Allocator;
-use super::held_capacity::{Place, tasks_in};
+use super::held_capacity::{Place, beside, tasks_in};
+use super::packing::{Vacancy, pack};
 use crate::account::Account;
-use crate::amounts::{add_tasks, coverage, fraction, largest_fraction, minus, plus};
+use crate::amounts::{add_tasks, coverage, fraction, largest_fraction, minus, reduced};
 use crate::framework::Framework;
 use crate::shapes::{Requirements, ShapeId};
 use crate::tree::{NodeId, WaitingDemand};
+
+pub(super) static ANYWHERE: Topology = Topology::ANY;
 
 /// One task of a demand, or a whole gang.
 pub(super) struct DemandUnit<'a> {
@@ -20,10 +26,14 @@ pub(super) struct DemandUnit<'a> {
     pub(super) demand: DemandId,
     pub(super) is_gang: bool,
     pub(super) is_driver: bool,
+    pub(super) topology: &'a Topology,
     /// The unit's tasks by demand, the hardest to place first.
     pub(super) members: Vec<Members<'a>>,
     pub(super) total: Quantities,
 }
+
+/// An agent, with its account.
+pub(super) type Host<'a> = (AgentId, &'a Account);
 
 /// The tasks of a [`DemandUnit`] that belong to one demand.
 pub(super) struct Members<'a> {
@@ -83,6 +93,7 @@ impl Allocator {
             demand,
             is_gang: gang.is_some(),
             is_driver: framework.demands[&Some(demand)].is_driver,
+            topology: gang.map_or(&ANYWHERE, |gang| &gang.topology),
             members,
             total,
         }
@@ -188,6 +199,27 @@ impl Allocator {
         Some(self.plan(unit, strategy, allowed)).filter(|places| tasks_in(places) == unit.size())
     }
 
+    /// Sorts things by the domain of their agents, in the order in which they come. Those in none are left out.
+    pub(super) fn by_domain<T>(
+        &self,
+        unit: &DemandUnit<'_>,
+        things: impl IntoIterator<Item = T>,
+        agent_of: impl Fn(&T) -> AgentId,
+    ) -> Vec<Vec<T>> {
+        if unit.topology.same.is_none() {
+            return Vec::from_iter(Some(Vec::from_iter(things)).filter(|all| !all.is_empty()));
+        }
+        let mut domains = BTreeMap::<_, Vec<_>>::new();
+        for thing in things {
+            if let Some(domain) =
+                self.ledger.account(agent_of(&thing)).and_then(|account| account.spec.domain(unit.topology))
+            {
+                domains.entry(domain).or_default().push(thing);
+            }
+        }
+        domains.into_values().collect()
+    }
+
     /// Finds places for as many members as would fit once the tasks there had ended. It looks at every agent.
     pub(super) fn plan(
         &self,
@@ -195,52 +227,104 @@ impl Allocator {
         strategy: Strategy,
         allowed: impl Fn(AgentId) -> bool,
     ) -> Vec<Place> {
+        let hosts = self.ledger.accounts().filter(|&(agent, _)| allowed(agent));
+        let domains = self.by_domain(unit, hosts, |&(agent, _)| agent);
+        let merit = |places: &[Place]| match strategy {
+            _ if domains.len() == 1 => 0,
+            Strategy::Soonest => coverage(&self.within_reach(unit.framework, places), &unit.total),
+            Strategy::Earliest(now) => earliness(self.expected_start(unit.framework, places, now)),
+            Strategy::Tightest | Strategy::Unobstructed => 0,
+        };
+        let plans = domains.iter().map(|hosts| (self.plan_in(unit, strategy, hosts), hosts.len()));
+        let best = plans.min_by_key(|(places, size)| (Reverse((tasks_in(places), merit(places))), *size));
+        best.map(|(places, _)| places).unwrap_or_default()
+    }
+
+    /// Plans within one domain. Where unlike members are in each other's way, the strategy yields to a search.
+    fn plan_in(&self, unit: &DemandUnit<'_>, strategy: Strategy, hosts: &[Host<'_>]) -> Vec<Place> {
+        let places = self.plan_greedily(unit, strategy, hosts);
+        if !(unit.members[0].count..unit.size()).contains(&tasks_in(&places)) {
+            return places;
+        }
+        let vacancy = |&host @ (agent, account): &Host<'_>| {
+            let capacity = unit.members[0].requirements.capacity(account);
+            let room = if strategy == Strategy::Unobstructed {
+                capacity.clone()
+            } else {
+                reduced(capacity, &account.promised)
+            };
+            Vacancy::new(unit, agent, Cow::Owned(room), |members| self.may_plan(members, strategy, host))
+        };
+        let vacancies = Vec::from_iter(hosts.iter().filter(|&&host| self.is_host(unit, host)).map(vacancy));
+        std::cmp::max_by_key(pack(unit, &vacancies), places, |places| tasks_in(places))
+    }
+
+    fn may_plan(&self, members: &Members<'_>, strategy: Strategy, (agent, account): Host<'_>) -> bool {
+        let is_declined =
+            || self.filters.hides(members.framework, Some(members.demand), agent, members.resources);
+        self.could_host(members, agent, account) && (strategy == Strategy::Unobstructed || !is_declined())
+    }
+
+    /// Gives each member in turn the agent that the strategy prefers.
+    fn plan_greedily(&self, unit: &DemandUnit<'_>, strategy: Strategy, hosts: &[Host<'_>]) -> Vec<Place> {
         let mut places = BTreeMap::<AgentId, Place>::new();
         for members in &unit.members {
-            let shape = members.resources.quantities();
             let score = |agent: AgentId, account: &Account, place: Option<&Place>| {
-                let mut unplanned = members.requirements.capacity(account).clone();
-                let planned =
-                    place.map_or(Some(Resources::default()), |place| unplanned.take(&place.resources))?;
-                let mut capacity = unplanned.quantities().clone();
-                if strategy != Strategy::Unobstructed {
-                    capacity -= &account.promised;
+                if place.is_some() && unit.topology.one_per_agent {
+                    return None;
                 }
-                let free = minus(members.requirements.available(account).quantities(), planned.quantities());
-                let merit = match strategy {
-                    Strategy::Soonest => coverage(&free, shape),
-                    Strategy::Earliest(now) => {
-                        let (has, needed) = (
-                            members.requirements.available(account).quantities(),
-                            plus(planned.quantities(), shape),
-                        );
-                        self.ready_at(account, has, &needed, now).map_or(0, |ready| u64::MAX - ready.0)
-                    }
-                    Strategy::Tightest | Strategy::Unobstructed => 0,
-                };
-                let fits = capacity.contains(shape) && unplanned.contains(members.resources);
-                fits.then_some((merit, Reverse(capacity), Reverse(agent)))
+                let (merit, room) = self.weigh_for_plan(members, strategy, account, place)?;
+                Some((merit, Reverse(room), Reverse(agent)))
             };
-            let is_declined =
-                |agent| self.filters.hides(unit.framework, Some(members.demand), agent, members.resources);
-            let suits = |&(agent, account): &(AgentId, &Account)| {
-                allowed(agent)
-                    && self.could_host(members, agent, account)
-                    && (strategy == Strategy::Unobstructed || !is_declined(agent))
-            };
-            let suitable = self.ledger.accounts().filter(suits);
+            let suitable = hosts.iter().filter(|&&host| self.may_plan(members, strategy, host));
             let mut best: BinaryHeap<_> =
-                suitable.filter_map(|(agent, account)| score(agent, account, places.get(&agent))).collect();
+                suitable.filter_map(|&(agent, account)| score(agent, account, places.get(&agent))).collect();
             for _ in 0..members.count {
                 let Some((.., Reverse(agent))) = best.pop() else { break };
                 let place = places.entry(agent).or_insert_with(|| Place::new(agent));
                 place.add(members);
                 let account = self.ledger.account(agent).expect("only agents that have accounts are scored");
-                if let Some(score) = score(agent, account, Some(place)) {
-                    best.push(score);
-                }
+                best.extend(score(agent, account, Some(place)));
             }
         }
         places.into_values().collect()
     }
+
+    /// If an idle agent could hold a member beside those of `place`, how well that suits the strategy, and its room.
+    fn weigh_for_plan(
+        &self,
+        members: &Members<'_>,
+        strategy: Strategy,
+        account: &Account,
+        place: Option<&Place>,
+    ) -> Option<(u64, Quantities)> {
+        let (nothing, shape) = (Resources::default(), members.resources.quantities());
+        let planned = place.map_or(&nothing, |place| &place.resources);
+        let (capacity, available) =
+            (members.requirements.capacity(account), members.requirements.available(account));
+        let needed = beside(planned, members.resources, capacity)?;
+        let mut room = minus(capacity.quantities(), planned.quantities());
+        if strategy != Strategy::Unobstructed {
+            room -= &account.promised;
+        }
+        let merit = match strategy {
+            Strategy::Soonest => {
+                let mut free = available.quantities().clone();
+                if shape.get(&Kind::Gpus) > Amount::ZERO {
+                    free.set(Kind::Gpus, available.gpus_toward(&needed).get(&Kind::Gpus));
+                }
+                // Of two agents with the amounts free, one may have them on another user's GPU.
+                2 * coverage(&minus(&free, planned.quantities()), shape)
+                    + u64::from(available.gpus_suffice_for(&needed) > 0)
+            }
+            Strategy::Earliest(now) => earliness(self.ready_at(account, available.clone(), &needed, now)),
+            Strategy::Tightest | Strategy::Unobstructed => 0,
+        };
+        room.contains(shape).then_some((merit, room))
+    }
+}
+
+/// Higher for an earlier time, and lowest for one that is not known.
+fn earliness(time: Option<Time>) -> u64 {
+    time.map_or(0, |time| u64::MAX - time.0)
 }

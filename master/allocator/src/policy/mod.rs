@@ -3,18 +3,20 @@
 //! A module only ranks: an [`Order`] the children of a pool, and a [`Placement`] the agents. The allocator does the rest.
 
 mod bound;
+mod mix;
 mod orders;
 mod placements;
 mod rank;
 mod settings;
 
-use tender_protocol::{Amount, Kind, Priority, Quantities};
+use tender_protocol::{Amount, Kind, Priority, Quantities, Resources};
 
 pub use bound::Bound;
+pub use mix::Mix;
 pub use orders::{Capacity, Drf, Fair, Fifo, Measure, StrictPriority};
-pub use placements::{Binpack, LeastFree, Spread};
+pub use placements::{Binpack, FragmentAware, LeastFree, Spread};
 pub use rank::{Rank, Ratio, Turn};
-pub use settings::{Policy, PoolPolicy, Rules, UserLimit};
+pub use settings::{GpuSharing, Policy, PoolPolicy, Rules, UserLimit};
 
 /// Ranks the children of a pool. The next task goes to the child with the lowest [`Turn`] that can use it.
 ///
@@ -34,6 +36,14 @@ pub trait Order: Send + Sync {
 pub trait Placement: Send + Sync {
     /// Must depend on its argument alone.
     fn rank(&self, agent: &Room<'_>) -> Rank;
+
+    /// What an agent's free resources are worth to the tasks that may come.
+    ///
+    /// If this is given, a task goes where it takes the least worth, among the first 16 ranks that have capacity. One
+    /// agent of each rank is weighed, so agents that differ need different ranks. An agent with no worth ends the search.
+    fn worth(&self, _agent: &Room<'_>, _mix: &Mix) -> Option<u64> {
+        None
+    }
 }
 
 /// A framework or a pool that wants more, as an [`Order`] sees it.
@@ -98,9 +108,19 @@ pub struct Room<'a> {
     pub total: &'a Quantities,
     /// What is neither used, offered nor held for a waiting task.
     pub free: &'a Quantities,
+    located: &'a Resources,
 }
 
-impl Room<'_> {
+impl<'a> Room<'a> {
+    pub(crate) fn new(total: &'a Resources, free: &'a Resources) -> Self {
+        Room { total: total.quantities(), free: free.quantities(), located: free }
+    }
+
+    /// How much is free of each GPU that is not full, from 0.001 to 1.
+    pub fn free_gpus(&self) -> impl Iterator<Item = Amount> {
+        self.located.gpus().map(|(_, amount)| amount)
+    }
+
     /// The mean of the agent's used fractions of CPU and memory, in trillionths.
     pub fn utilisation(&self) -> u64 {
         let used = |kind| {
@@ -116,15 +136,13 @@ const TRILLION: u128 = 1_000_000_000_000;
 
 #[cfg(test)]
 mod tests {
-    use tender_protocol::Resources;
-
     use super::*;
 
     #[test]
     fn utilisation_is_the_mean_of_cpu_and_memory() {
         let [total, free] =
             ["cpus:10;mem:100;gpus:1", "cpus:1;mem:50"].map(|text| text.parse::<Resources>().unwrap());
-        let available = Room { total: total.quantities(), free: free.quantities() };
+        let available = Room::new(&total, &free);
         assert_eq!(u128::from(available.utilisation()), TRILLION * 70 / 100);
     }
 }

@@ -1,5 +1,7 @@
 //! What the allocator is told of a policy: the settings of pools and users.
 
+use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +20,18 @@ pub struct Policy {
     pub hold_after: Duration,
     /// The time from a notice of preemption to SIGTERM, and the most from that to SIGKILL.
     pub preempt_grace: Duration,
+    /// Whose tasks may share one GPU.
+    pub gpu_sharing: GpuSharing,
+}
+
+/// Whose tasks may have parts of one GPU. Nothing divides its memory, so each of them can starve the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GpuSharing {
+    /// Those of one user.
+    #[default]
+    User,
+    /// Anybody's.
+    All,
 }
 
 /// Gives settings to any pool and any user, since both come into being on demand.
@@ -96,5 +110,24 @@ impl Default for PoolPolicy {
             fair_preempt_below: Amount::from_milli(500),
             preemptible: true,
         }
+    }
+}
+
+impl FromStr for GpuSharing {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let named =
+            [Self::User, Self::All].into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
+        named.ok_or_else(|| format!("GPUs can be shared by one \"user\" or by \"all\", not by {text:?}"))
+    }
+}
+
+impl fmt::Display for GpuSharing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::User => "user",
+            Self::All => "all",
+        })
     }
 }

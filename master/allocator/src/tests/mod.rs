@@ -1,6 +1,8 @@
 //! The allocator's tests, which drive it through its public interface.
 
 mod drf;
+mod gangs;
+mod gpus;
 mod offers;
 mod random;
 mod reservations;
@@ -15,7 +17,7 @@ use tender_protocol::{
     AgentId, Amount, Demand, DemandId, Filter, FrameworkId, PoolPath, Resources, Term, Time, User, Version,
 };
 
-use crate::policy::{Binpack, Bound, Drf, Order, Policy, PoolPolicy, Rules};
+use crate::policy::{Bound, Drf, FragmentAware, GpuSharing, Order, Policy, PoolPolicy, Rules};
 use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Reservations, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
@@ -65,7 +67,8 @@ impl Pools {
 
     fn into_policy(self) -> Policy {
         let (hold_after, preempt_grace) = (Duration::from_secs(2), Duration::from_secs(1));
-        Policy { rules: Arc::new(self), placement: Arc::new(Binpack), hold_after, preempt_grace }
+        let (placement, gpu_sharing) = (Arc::new(FragmentAware), GpuSharing::User);
+        Policy { rules: Arc::new(self), placement, hold_after, preempt_grace, gpu_sharing }
     }
 }
 
@@ -137,8 +140,12 @@ impl Cluster {
     }
 
     fn framework(&mut self, pool: &str, demand: Demand) -> FrameworkId {
+        self.framework_from(framework_spec(FrameworkId(self.frameworks.len() as u64), pool), demand)
+    }
+
+    fn framework_from(&mut self, spec: FrameworkSpec, demand: Demand) -> FrameworkId {
         let id = FrameworkId(self.frameworks.len() as u64);
-        self.allocator.set_framework(id, framework_spec(id, pool));
+        self.allocator.set_framework(id, spec);
         self.allocator.declare(id, DEMAND, demand.clone(), self.now).unwrap();
         self.frameworks.push(Job { demand, running: Vec::new() });
         id

@@ -75,7 +75,11 @@ fn crowd_and_room(cluster: &mut Cluster) {
 fn a_sweep_does_not_wait_while_a_gang_runs_out_of_time() {
     let (mut cluster, small) = small_tasks();
     let timeout = Some(tender_protocol::GangTimeout::Hard(Duration::from_millis(10)));
-    let gang = tender_protocol::Gang { demands: vec![(DemandId(1), demand("cpus:1", 2))], timeout };
+    let gang = tender_protocol::Gang {
+        demands: vec![(DemandId(1), demand("cpus:1", 2))],
+        timeout,
+        topology: Default::default(),
+    };
     let owner = cluster.framework("p", demand("cpus:1", 0));
     cluster.allocator.declare_gang(owner, gang, true, cluster.now).unwrap();
     for _ in 0..2 {

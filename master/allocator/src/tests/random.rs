@@ -1,7 +1,7 @@
 //! Random calls, valid or not, with an audit after each pass. A failure names its seed.
 
 use fastrand::Rng;
-use tender_protocol::{Gang, GangTimeout, Priority, TaskId, VolumeId};
+use tender_protocol::{Gang, GangTimeout, Priority, TaskId, Topology, VolumeId};
 
 use super::*;
 use crate::policy::{Capacity, Fair, Fifo, Measure, StrictPriority, UserLimit};
@@ -11,10 +11,16 @@ const SHAPES: [&str; 5] =
     ["cpus:1", "cpus:0.3;mem:64", "cpus:3;ports:2", "licences:1;ports:[3-3]", "cpus:99"];
 const TOTALS: [&str; 3] =
     ["cpus:4;mem:256;disk:9;ports:[1-5]", "cpus:1.5;mem:512;licences:2;ports:[3-3]", "cpus:8;disk:9"];
+const GPU_SHAPES: [&str; 5] =
+    ["cpus:0.5;gpus:1", "cpus:0.3;gpus:0.3", "gpus:0.6;ports:1", "cpus:1;gpus:0.4", "cpus:1;gpus:2"];
+const GPU_TOTALS: [&str; 3] =
+    ["cpus:4;gpus:2;disk:9;ports:[1-5]", "cpus:1.5;gpus:1;ports:[3-3]", "cpus:8;gpus:4;disk:9"];
 const POOLS: [&str; 5] = ["a", "a/x", "a/y/z", "b", "c"];
 
 struct World {
     rng: Rng,
+    /// Whether the cluster has GPUs, two users, and gangs with topologies.
+    has_gpus: bool,
     cluster: Cluster,
     /// Some have ended since.
     offers: Vec<Offer>,
@@ -31,11 +37,20 @@ impl World {
         parse(self.rng.choice(texts).unwrap())
     }
 
+    fn shape(&mut self) -> Resources {
+        self.pick(if self.has_gpus { &GPU_SHAPES } else { &SHAPES })
+    }
+
+    fn framework_spec(&self, id: FrameworkId, pool: &str) -> FrameworkSpec {
+        let user = parse(if self.has_gpus && id.0 % 2 == 1 { "bo" } else { "ana" });
+        FrameworkSpec { user, ..framework_spec(id, pool) }
+    }
+
     fn demand(&mut self) -> Demand {
         let constraints = (self.rng.u8(..4) == 0).then(|| parse("rack=r1")).into_iter().collect();
         let preferred = vec![parse(&format!("a{}", self.rng.u8(..9)))];
         let volume = (self.rng.u8(..6) == 0).then(|| VolumeId(self.rng.u64(..=self.cluster.agents)));
-        let shape = self.pick::<Resources>(&SHAPES).with_volumes(volume);
+        let shape = self.shape().with_volumes(volume);
         let version = if self.rng.u8(..8) == 0 { Version::NEWEST } else { Version::FIRST };
         Demand {
             tasks: self.rng.u64(..12),
@@ -51,7 +66,9 @@ impl World {
     fn reservations(&mut self, agent: AgentId, total: &Resources) -> Reservations {
         let mut all = Reservations::default();
         for _ in 0..self.rng.u8(..3) {
-            all.add(self.pick(&POOLS), self.pick(&["cpus:1", "cpus:2;mem:100", "ports:[2-3]", "cpus:0.5"]));
+            let [large, small] =
+                if self.has_gpus { ["gpus:1", "gpus:0.5"] } else { ["cpus:2;mem:100", "cpus:0.5"] };
+            all.add(self.pick(&POOLS), self.pick(&["cpus:1", large, "ports:[2-3]", small]));
         }
         if self.rng.bool() {
             all.add_volume(VolumeId(agent.0), self.pick(&POOLS), Amount::whole(1));
@@ -94,7 +111,11 @@ impl World {
                 },
             )
         };
-        Pools { order, declared: POOLS[..4].iter().copied().map(&mut pool).collect() }.into_policy()
+        let policy =
+            Pools { order, declared: POOLS[..4].iter().copied().map(&mut pool).collect() }.into_policy();
+        let gpu_sharing =
+            if self.has_gpus && self.rng.u8(..3) == 0 { GpuSharing::All } else { GpuSharing::User };
+        Policy { gpu_sharing, ..policy }
     }
 
     fn gang(&mut self) -> Gang {
@@ -106,7 +127,9 @@ impl World {
         let ids = self.rng.choice([0..1, 1..3, 2..3]).unwrap();
         let demands =
             ids.map(|id| (DemandId(id), Demand { tasks: self.rng.u64(1..4), ..self.demand() })).collect();
-        Gang { demands, timeout: self.rng.choice(timeouts).unwrap() }
+        let [same, one_per_agent] = [(); 2].map(|()| self.has_gpus && self.rng.u8(..3) == 0);
+        let topology = Topology { same: same.then(|| parse("rack")), one_per_agent };
+        Gang { demands, timeout: self.rng.choice(timeouts).unwrap(), topology }
     }
 
     fn step(&mut self) {
@@ -135,14 +158,18 @@ impl World {
                     self.rng.choice([Priority::Low, Priority::High]).unwrap(),
                 );
                 allocator.query().obstacle_to_move(framework, &parse(pool));
-                allocator
-                    .set_framework(framework, FrameworkSpec { priority, ..framework_spec(framework, pool) });
+                let spec = FrameworkSpec { priority, ..self.framework_spec(framework, pool) };
+                self.cluster.allocator.set_framework(framework, spec);
             }
             42 => drop(allocator.query().pools(None, now).count()),
             43..46 => drop(allocator.declare_gang(framework, gang, true, now).unwrap()),
             0..3 if self.totals.len() < 4 => self.add_agent(),
             0..3 => self.cluster.wait(Duration::from_secs(1)),
-            3..5 => drop(self.cluster.framework(self.rng.choice(POOLS).unwrap(), demand)),
+            3..5 => {
+                let pool = self.rng.choice(POOLS).unwrap();
+                let spec = self.framework_spec(FrameworkId(self.cluster.frameworks.len() as u64), pool);
+                self.cluster.framework_from(spec, demand);
+            }
             5 => drop(allocator.suspend_agent(agent)),
             6 => {
                 allocator.remove_agent(agent);
@@ -181,7 +208,10 @@ impl World {
             attributes: self.pick(&["rack:r1", "rack:r2"]),
             only_user: (self.rng.u8(..8) == 0).then(|| parse("bo")),
             version: if self.rng.u8(..4) == 0 { Version::FIRST } else { Version::NEWEST },
-            ..agent_spec(&format!("a{}", self.cluster.agents), self.rng.choice(TOTALS).unwrap())
+            ..agent_spec(
+                &format!("a{}", self.cluster.agents),
+                self.rng.choice(if self.has_gpus { GPU_TOTALS } else { TOTALS }).unwrap(),
+            )
         };
         let total = spec.total.clone();
         let reservations = self.reservations(AgentId(self.cluster.agents), &total);
@@ -193,7 +223,7 @@ impl World {
             .into_iter()
             .chain(self.offers.last().filter(|_| self.rng.u8(..5) == 0).map(|o| o.id))
             .collect();
-        let mut requests: Vec<Resources> = (0..self.rng.u8(..4)).map(|_| self.pick(&SHAPES)).collect();
+        let mut requests: Vec<Resources> = (0..self.rng.u8(..4)).map(|_| self.shape()).collect();
         requests.extend(std::iter::repeat_n(parse("cpus:0.5"), self.rng.choice([1, 16]).unwrap()));
         requests.insert(0, parse::<Resources>("cpus:0.1").with_volumes(offer.resources.volumes().clone()));
         let parties = (offer.framework, offer.agent);
@@ -223,7 +253,7 @@ impl World {
         let task = TaskId { framework: offer.framework, incarnation: 1, number: self.launches };
         if self.rng.bool() {
             let by = self.cluster.now + Duration::from_secs(self.rng.u64(..900));
-            self.cluster.allocator.expect_end(task, offer.agent, resources.quantities(), by);
+            self.cluster.allocator.expect_end(task, offer.agent, &resources, by);
         }
         self.tasks.push((task, offer.agent, resources));
     }
@@ -260,7 +290,8 @@ impl World {
         self.offers.extend(allocator.allocate(now));
         allocator.audit()?;
         for (&agent, total) in &self.totals {
-            let (mut left, mut used) = (total.clone().with_volume(VolumeId(agent.0)), Resources::default());
+            let (mut left, mut used) =
+                (total.clone().with_numbered_gpus().with_volume(VolumeId(agent.0)), Resources::default());
             for (_, _, resources) in self.tasks.iter().filter(|task| task.1 == agent) {
                 used += &left.take(resources).ok_or(format!("{agent} is overcommitted"))?;
             }
@@ -276,14 +307,23 @@ impl World {
 
 #[test]
 fn the_books_balance_and_nothing_that_fits_waits() {
-    let (mut busy_steps, mut preempted, mut gangs) = (0, 0, 0);
     // In these a hold that can no longer be filled stands between its framework and the pool's maximum.
-    let rare = [2921, 4914, 7153];
-    for seed in (0..std::env::var("SEEDS").map_or(100, |seeds| parse(&seeds))).chain(rare) {
+    play(false, &[2921, 4914, 7153]);
+}
+
+#[test]
+fn the_books_balance_with_parts_of_gpus_and_topologies() {
+    play(true, &[]);
+}
+
+fn play(has_gpus: bool, rare: &[u64]) {
+    let (mut busy_steps, mut preempted, mut gangs) = (0, 0, 0);
+    for seed in (0..std::env::var("SEEDS").map_or(100, |seeds| parse(&seeds))).chain(rare.iter().copied()) {
         let cluster = Cluster::weighted(&[("a", 3), ("a/x", 2)]);
 
         let mut world = World {
             rng: Rng::with_seed(seed),
+            has_gpus,
             cluster,
             offers: Vec::new(),
             totals: BTreeMap::new(),

@@ -112,7 +112,11 @@ fn a_framework_that_declines_is_not_waiting() {
 impl Cluster {
     fn waiting_gang(&mut self, pool: &str, shape: &str, members: u64) {
         let id = self.framework(pool, demand(shape, 0));
-        let gang = Gang { demands: vec![(DemandId(1), demand(shape, members))], timeout: None };
+        let gang = Gang {
+            demands: vec![(DemandId(1), demand(shape, members))],
+            timeout: None,
+            topology: Default::default(),
+        };
         assert_eq!(self.allocator.declare_gang(id, gang, true, self.now), Ok(None));
     }
 }

@@ -11,6 +11,29 @@ import { latestTasks } from "./tasks.js";
 
 const ROWS = 50;
 
+/** @type {import("../widgets.js").Column<Gpu>[]} */
+const GPU_COLUMNS = [
+  {
+    title: "GPU",
+    class: "name",
+    cell: ({ number, model }) => [String(number), model && h("small", null, name(model))],
+  },
+  {
+    title: "Used",
+    class: "wide",
+    cell: ({ fault, used }) =>
+      fault ? [badge("faulty"), h("small", null, fault)] : meter("gpus", { gpus: used }, { gpus: 1 }),
+  },
+  {
+    title: "Held by",
+    class: "prose",
+    cell: ({ holders }) =>
+      holders.map(({ framework, framework_id, user, amount }) =>
+        h("div", null, link("frameworks", framework_id, framework), " of ", name(user), `: ${amount}`),
+      ),
+  },
+];
+
 /** @type {Page} */
 export async function agents({ query: { search, state, sort, after } }) {
   /** @type {[Listing<Agent>, Summary]} */
@@ -65,6 +88,12 @@ export async function agent({ id }) {
       ]),
     ),
     card("Resources", null, facts(meters)),
+    it.gpus.length > 0 &&
+      card(
+        "GPUs",
+        null,
+        table(GPU_COLUMNS, it.gpus, (gpu) => String(gpu.number)),
+      ),
     tasks.draw(),
   ];
   return { title: it.name, draw };

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use tender_allocator::IdMap;
+use tender_protocol::messages::agent::Gpu;
 use tender_protocol::{AgentId, Refusal, Time, Version};
 
 use super::report::Postponed;
@@ -35,6 +36,8 @@ pub(crate) struct Agent {
     pub(crate) is_in_ledger: bool,
     /// The version whose work the agent can run, by its last report to this leader.
     pub(crate) version: Option<Version>,
+    /// The agent's GPUs, by its last report to this leader.
+    pub(crate) gpus: Vec<Gpu>,
     pub(crate) postponed: Postponed,
     /// Why the agent cannot start tasks, by its own account.
     pub(crate) fault: Option<String>,

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use tender_protocol::compat::check_note_length;
-use tender_protocol::messages::agent::HeldTask;
-use tender_protocol::{Reason, Refusal, Resources, TaskId, TaskSpec, TaskState, Version, codec, limits};
+use tender_protocol::messages::agent::{Gpu, HeldTask};
+use tender_protocol::{
+    Amount, Kind, Reason, Refusal, Resources, TaskId, TaskSpec, TaskState, Version, codec, limits,
+};
 
 use super::seats::Seat;
 
@@ -16,13 +18,14 @@ pub(crate) struct Report {
     pub(crate) version: Version,
     pub(crate) fault: Option<String>,
     pub(crate) seat: Seat,
+    pub(crate) gpus: Vec<Gpu>,
     pub(crate) tasks: BTreeMap<TaskId, HeldTask>,
     bytes: usize,
 }
 
 impl Report {
     /// Adds a task that the agent holds, unless that breaks the protocol.
-    pub(crate) fn add(&mut self, task: HeldTask) -> Result<(), Refusal> {
+    pub(crate) fn add(&mut self, task: HeldTask, gpus: &[u32]) -> Result<(), Refusal> {
         self.bytes += codec::encoded_len(&task);
         // An agent can hold tasks that were written off, on top of those that the master counts.
         if self.tasks.len() >= 2 * limits::TASKS_PER_AGENT || self.bytes > limits::BACKLOG_BYTES {
@@ -37,21 +40,50 @@ impl Report {
         if !task.resources.is_concrete() {
             return Err(Refusal::Violation(format!("the ports of {id} are not named")));
         }
-        self.tasks.insert(task.id, task);
+        self.tasks.insert(id, HeldTask { resources: task.resources.on_gpus(gpus), ..task });
         Ok(())
     }
 
-    /// Checks that the live tasks fit in the agent's total together.
-    pub(crate) fn check_against(&self, total: &Resources) -> Result<(), Refusal> {
-        let mut left = total.clone();
-        let mut live = self.tasks.values().filter(|task| !task.state.is_terminal());
-        match live.find(|task| left.take(&task.resources.clone().with_volumes([])).is_none()) {
-            None => Ok(()),
-            Some(task) => Err(Refusal::Invalid(format!(
-                "{} and the agent's other running tasks hold more than it now has; give it its former --resources",
-                task.id
-            ))),
+    /// Takes the agent's GPUs, which must be those of its total. If it lists none, they are numbered from 0.
+    pub(crate) fn set_gpus(&mut self, mut gpus: Vec<Gpu>, total: &Resources) -> Result<(), Refusal> {
+        total.check_for_agent()?;
+        if gpus.is_empty() {
+            let numbered = total.clone().with_numbered_gpus();
+            gpus.extend(numbered.gpus().map(|(number, _)| Gpu { number, model: None, fault: None }));
         }
+        self.gpus = gpus;
+        let working = self.gpus.iter().filter(|gpu| gpu.fault.is_none()).count() as u64;
+        if self.gpus.len() > limits::GPUS_PER_AGENT
+            || !self.gpus.is_sorted_by(|one, next| one.number < next.number)
+            || Amount::whole(working) != total.get(&Kind::Gpus)
+        {
+            return Err(Refusal::Violation("the agent's GPUs are not those of its total".into()));
+        }
+        Ok(())
+    }
+
+    /// The agent's total, on the GPUs that work.
+    pub(crate) fn located(&self, total: &Resources) -> Resources {
+        let working = self.gpus.iter().filter(|gpu| gpu.fault.is_none());
+        total.clone().on_gpus(&Vec::from_iter(working.map(|gpu| gpu.number)))
+    }
+
+    /// Checks that the live tasks fit in the agent's total together, and gives devices to those that came with none.
+    /// Such an agent chooses whole GPUs by itself, so any will do.
+    pub(crate) fn fit_within(&mut self, total: &Resources) -> Result<(), Refusal> {
+        let mut left = self.located(total);
+        let mut live = Vec::from_iter(self.tasks.values_mut().filter(|task| !task.state.is_terminal()));
+        live.sort_by_key(|task| task.resources.gpus().next().is_none());
+        for task in live {
+            let Some(taken) = left.take(&task.resources.clone().with_volumes([])) else {
+                return Err(Refusal::Invalid(format!(
+                    "{} and the agent's other running tasks hold more than it now has; give it its former --resources",
+                    task.id
+                )));
+            };
+            task.resources = taken.with_volumes(task.resources.volumes().iter().copied());
+        }
+        Ok(())
     }
 }
 

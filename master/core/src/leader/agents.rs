@@ -30,7 +30,7 @@ impl Core {
     pub(super) fn handle_agent(&mut self, session: SessionId, message: ToMaster) -> Result<(), Refusal> {
         let Some(phase) = self.sessions.phase_mut(session) else { return Ok(()) };
         match (phase, message) {
-            (Phase::Reporting(report), ToMaster::Holds(task)) => report.add(task),
+            (Phase::Reporting(report), ToMaster::Holds(task, gpus)) => report.add(task, &gpus),
             (Phase::Reporting(report), ToMaster::Register(registration)) => {
                 let report = std::mem::take(report);
                 self.register(session, *registration, report)
@@ -73,7 +73,7 @@ impl Core {
         registration: Registration,
         mut report: Report,
     ) -> Result<(), Refusal> {
-        let Registration { key, incarnation, state_lost, info, keeper, fault, seat } = registration;
+        let Registration { key, incarnation, state_lost, info, keeper, fault, seat, gpus } = registration;
         let is_plain = |resources: &Resources| resources.is_concrete() && resources.volumes().is_empty();
         if !(is_plain(&info.total) && info.reserved.values().all(is_plain))
             || info.reserved.len() > limits::RESERVATIONS_PER_AGENT
@@ -81,7 +81,8 @@ impl Core {
         {
             return Err(Refusal::Violation("the agent's resources or its path break the rules".into()));
         }
-        report.check_against(&info.total)?;
+        report.set_gpus(gpus, &info.total)?;
+        report.fit_within(&info.total)?;
         report.incarnation = incarnation;
         report.fault = fault;
         report.seat = Seat::new(seat, info.host.clone());

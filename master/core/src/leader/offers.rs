@@ -237,7 +237,11 @@ impl Core {
         let with_size = |id: &VolumeId| Some((*id, self.registry.volumes.by_id.get(id)?.size));
         let volumes = task.resources.volumes().iter().filter_map(with_size).collect();
         let token = task.id.is_driver().then(|| self.controllers.drivers.token_of(task.id));
-        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes, token, secrets });
+        let gpus = task.resources.gpus().map(|(number, _)| number).collect();
+        self.send_to_agent(
+            agent,
+            ToAgent::Launch { user, task: Box::new(task), volumes, token, secrets, gpus },
+        );
     }
 
     /// Checks that the executor to which a task is assigned can take it. Its agent may be away, unlike that of a

@@ -10,7 +10,7 @@ use tender_protocol::messages::agent::{HeldTask, ToAgent};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    AgentEpoch, AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState,
+    AgentEpoch, AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Version,
 };
 
 use super::Core;
@@ -32,6 +32,8 @@ impl Core {
         state.is_in_ledger = true;
         state.version = Some(report.version);
         state.fault = None;
+        // An agent of version 1 does not say which task has which.
+        state.gpus = if report.version > Version::FIRST { report.gpus.clone() } else { Vec::new() };
         self.watchers.resume(agent, None);
         let mut postponed = state.postponed.take();
         let is_reported = |id: &TaskId| report.tasks.contains_key(id);
@@ -47,7 +49,7 @@ impl Core {
         let info = self.registry.agents[&agent].info.clone();
         let spec = AgentSpec {
             name: info.name,
-            total: info.total,
+            total: report.located(&info.total),
             attributes: info.attributes,
             only_user: info.only_user,
             version: report.version,

@@ -44,12 +44,7 @@ impl Core {
         if let Some(max_time) = max_time
             && let Some(task) = self.tasks.get(id).filter(|task| task.is_live())
         {
-            self.allocator.expect_end(
-                id,
-                task.epoch.agent,
-                task.resources.quantities(),
-                task.launched + max_time,
-            );
+            self.allocator.expect_end(id, task.epoch.agent, &task.resources, task.launched + max_time);
         }
     }
 }

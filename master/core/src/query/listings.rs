@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use tender_allocator::FrameworkSpec;
+use tender_protocol::messages::agent::Gpu;
 use tender_protocol::messages::request::FrameworkFilter;
 use tender_protocol::messages::views::{
-    AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, Page, PolicyView, PoolView,
-    ReservationView, TokenView,
+    AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, GpuHolder, GpuView, Page,
+    PolicyView, PoolView, ReservationView, TokenView,
 };
 use tender_protocol::{
-    AgentId, Cost, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
+    AgentId, Amount, Cost, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
 };
 
 use crate::cluster::View;
@@ -37,7 +39,27 @@ pub(crate) fn agent_view(view: &View<'_>, id: AgentId) -> AgentView {
         drain: view.drain_view(id),
         version: view.agents.get(&id).and_then(|state| state.version),
         fault: view.agents.get(&id).and_then(|state| state.fault.clone()),
+        gpus: gpu_views(view, id),
     }
+}
+
+fn gpu_views(view: &View<'_>, agent: AgentId) -> Vec<GpuView> {
+    let gpus = view.agents.get(&agent).map_or(&[][..], |state| &state.gpus);
+    let gpus = &gpus[..gpus.len().min(limits::GPUS_LISTED)];
+    let unused = |gpu: &Gpu| GpuView { gpu: gpu.clone(), used: Amount::ZERO, holders: Vec::new() };
+    let mut views = Vec::from_iter(gpus.iter().map(unused));
+    for (number, framework, amount) in view.allocator.gpus_used_on(agent) {
+        let Ok(index) = gpus.binary_search_by_key(&number, |gpu| gpu.number) else { continue };
+        let GpuView { used, holders, .. } = &mut views[index];
+        *used = *used + amount;
+        if let Some(stored) = view.registry.frameworks.get(&framework)
+            && holders.len() < limits::GPU_HOLDERS_LISTED / gpus.len()
+        {
+            let FrameworkSpec { name, user, .. } = stored.spec();
+            holders.push(GpuHolder { framework, name, user, amount });
+        }
+    }
+    views
 }
 
 pub(crate) fn list_reservations(view: &View<'_>, after: Option<AgentId>) -> Page<ReservationView, AgentId> {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::{AgentEpoch, AgentId, Digest, FrameworkId, Name, Refusal, TaskId, Time, Version};
+use tender_protocol::{
+    AgentEpoch, AgentId, Amount, Digest, FrameworkId, Kind, Name, Refusal, TaskId, Time, Version, limits,
+};
 
 use super::reservations::Reserved;
 use super::{Change, Registry};
@@ -122,7 +124,12 @@ impl Registry {
             return Err(Refusal::Invalid(format!("a cluster can have at most {most} agents")));
         }
         let reserved = known.map(|id| self.agents[&id].reserved.clone()).unwrap_or_default();
-        if !self.reservations(&info, &reserved).fit_within(&info.total) {
+        let mut bound = info.total.clone();
+        // A GPU that has broken must not keep its whole machine out. What is reserved of it is then just not filled.
+        if self.version > Version::FIRST {
+            bound = bound.with(Kind::Gpus, Amount::whole(limits::AMOUNT));
+        }
+        if !self.reservations(&info, &reserved).fit_within(&bound) {
             return Err(Refusal::Invalid(
                 "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
             ));

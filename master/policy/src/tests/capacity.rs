@@ -26,7 +26,7 @@ fn capacities_are_percentages_of_the_parent_and_a_lone_user_does_not_borrow() {
     assert_eq!(
         ["/", "a", "a/x", "default"].map(|pool| read.facts(pool)),
         [
-            "order capacity, fair_by mem, placement binpack",
+            "order capacity, fair_by mem, placement fragment-aware",
             "order capacity, weight 1, min 40%, max 70%",
             "order fair, weight 1, min 100%, user_limit_percent 25",
             "order capacity, weight 1, min 60%, user_limit_percent 100, user_limit_factor 1",

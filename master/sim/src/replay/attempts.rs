@@ -195,6 +195,7 @@ impl Attempts {
             labels: Default::default(),
             constraints: Vec::new(),
             gang_timeout: None,
+            topology: Default::default(),
             max_time: None,
             start: self.batches.first().map_or(submitted, |first| first.wanted.min(submitted)),
             shapes: shapes.into_values().map(Into::into).collect(),

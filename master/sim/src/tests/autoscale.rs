@@ -382,3 +382,27 @@ fn any_mix_of_work_gets_its_room_and_the_cluster_comes_to_rest() {
         assert!(idle <= 2, "seed {seed}: {outcome:?}");
     }
 }
+
+#[test]
+fn workers_are_counted_by_devices_and_by_who_may_share_them() {
+    let added = |policy, jobs: &[&str], amount| {
+        let mut sim = from_zero().sim(policy);
+        sim.tables = sim.tables.replace("cpus:2;mem:6GiB", "cpus:2;mem:6GiB;gpus:2");
+        sim.jobs(jobs, &format!("resources = 'gpus:{amount}', tasks = 3")).at("900s").workers()[0]
+    };
+    let users = ["ana", "bo", "cy", "di"];
+    assert_eq!(added("", &["ana", "ana"], "0.6"), 3);
+    assert_eq!([added("", &users, "0.1"), added("gpu_sharing = 'all'", &users, "0.1")], [2, 1]);
+}
+
+#[test]
+fn workers_are_added_for_a_gangs_topology_and_only_if_they_can_meet_it() {
+    let outcome = |more: &str| {
+        let sim = scale("minInstances: 0, maxInstances: 9, attributes: 'rack:cloud'").sim("");
+        let sim = sim.agents("cpus:3", "attributes = 'rack:own'");
+        let outcome = sim.job("gang", &format!("tasks = 4, gang = true, {more}")).at("900s");
+        (outcome.workers()[0], outcome.running()[0])
+    };
+    let each = ["", "one_per_agent = true", "same = 'rack'", "same = 'name'", "same = 'zone'"];
+    assert_eq!(each.map(outcome), [(1, 4), (3, 4), (2, 4), (0, 0), (0, 0)]);
+}

@@ -5,6 +5,7 @@ mod backfill;
 mod bounds;
 mod examples;
 mod gangs;
+mod gpus;
 mod limits;
 mod orders;
 mod past_use;
@@ -12,6 +13,7 @@ mod preemption;
 mod random;
 mod reasons;
 mod replay;
+mod topologies;
 
 use std::time::Duration;
 

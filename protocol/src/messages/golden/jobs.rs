@@ -73,7 +73,7 @@ impl Samples {
         let process = Process { stdin: Stdin::Pipe, secrets: vec![secret], image: Some(image.into()), ..Process::default() };
         let task = TaskSpec { work: Work::Command(process), ..spec() }.into();
         let secrets = vec![(of("K"), Secret("s".into()))];
-        self.add("ToAgent::Launch", ToAgent::Launch { user: of("u"), task, volumes: vec![], token: None, secrets });
+        self.add("ToAgent::Launch", ToAgent::Launch { user: of("u"), task, volumes: vec![], token: None, secrets, gpus: vec![] });
         self.add("Driver", Driver {
             process: Process::default(), resources: resources(), constraints: vec![], retries: 2, is_supervised: false,
             outstays_drains: false, after: [(TASK.framework, Dependency::AnyEnd)].into(),

@@ -1,13 +1,13 @@
 //! Agents' capacity, as it is filled on trial.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use tender_protocol::{AgentId, Amount, Quantities, Resources};
+use tender_protocol::{AgentId, Amount, Kind, Quantities, Resources, Topology};
 
 use crate::FrameworkSpec;
 use crate::account::Account;
-use crate::amounts::{minus, times_within};
-use crate::shapes::{Requirements, names_something};
+use crate::amounts::{minus, tasks_within, times_within};
+use crate::shapes::Requirements;
 
 /// How many bins one forecast looks into. What is not packed by then counts neither for more workers nor for fewer.
 const MOST_STEPS: usize = 2_000_000;
@@ -19,6 +19,9 @@ pub(super) struct Item<'a> {
     /// Only its constraints and its version count.
     pub(super) requirements: &'a Requirements,
     pub(super) owner: &'a FrameworkSpec,
+    pub(super) topology: &'a Topology,
+    /// The domain that has been chosen for the task's gang.
+    pub(super) domain: Option<&'a str>,
 }
 
 impl Item<'_> {
@@ -29,12 +32,16 @@ impl Item<'_> {
     }
 
     fn times_in(&self, available: &Resources, amounts: &Quantities, account: &Account) -> u64 {
-        let is_admitted = || account.spec.serves(&self.owner.user) && self.requirements.admits(&account.spec);
-        if !(available.contains(self.shape) && is_admitted()) {
+        let is_admitted = || {
+            account.spec.serves(&self.owner.user)
+                && self.requirements.admits(&account.spec)
+                && (self.domain.is_none() || self.domain == account.spec.domain(self.topology))
+        };
+        let times = tasks_within(self.shape, available).min(times_within(self.shape.quantities(), amounts));
+        if times == 0 || !is_admitted() {
             return 0;
         }
-        let times = times_within(self.shape.quantities(), amounts);
-        if names_something(self.shape) { times.min(1) } else { times }
+        if self.topology.one_per_agent { 1 } else { times }
     }
 }
 
@@ -67,12 +74,15 @@ impl<'a> Bin<'a> {
     pub(super) fn fill(&mut self, item: Item<'_>, most: u64) -> u64 {
         let count = self.free_slots(item).min(most);
         let times = |(kind, each): (_, Amount)| (kind, Amount::from_milli(each.milli() * count));
-        match count {
-            0 => return 0,
-            1 => self.free.take(item.shape),
-            _ => self.free.take(&Quantities::from_iter(item.shape.quantities().iter().map(times)).into()),
-        };
-        self.is_claimed = true;
+        if count > 1 && item.shape.get(&Kind::Gpus) == Amount::ZERO {
+            self.free.take(&Quantities::from_iter(item.shape.quantities().iter().map(times)).into());
+        } else {
+            // Each task needs devices of its own.
+            for _ in 0..count {
+                self.free.take(item.shape);
+            }
+        }
+        self.is_claimed |= count > 0;
         count
     }
 }
@@ -112,6 +122,8 @@ impl<'a> Bins<'a> {
 
     /// Puts `count` tasks into the bins that are `allowed`, and says how many are left over.
     pub(super) fn fill(&mut self, item: Item<'_>, mut count: u64, allowed: impl Fn(&Bin<'_>) -> bool) -> u64 {
+        let with_member =
+            BTreeSet::from_iter(self.filled.iter().copied().take_while(|_| item.topology.one_per_agent));
         let full = self.full.entry(item.shape.clone()).or_default();
         for (place, &index) in self.open.iter().enumerate().skip(*full) {
             if count == 0 || self.steps >= MOST_STEPS {
@@ -119,7 +131,7 @@ impl<'a> Bins<'a> {
             }
             self.steps += 1;
             let bin = &mut self.all[index];
-            if bin.free.contains(item.shape) && allowed(bin) {
+            if bin.free.contains(item.shape) && allowed(bin) && !with_member.contains(&index) {
                 let placed = bin.fill(item, count);
                 count -= placed;
                 if placed > 0 {

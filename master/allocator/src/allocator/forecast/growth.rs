@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use tender_protocol::Waiting;
 use tender_protocol::messages::autoscale::Group;
-use tender_protocol::{Quantities, Waiting};
 
 use super::bins::{Bin, Bins, Item};
+use super::gangs::{Domains, Source};
 use super::pending::PendingDemand;
 use super::{Forecast, WorkerGroup};
 use crate::account::Account;
-use crate::amounts::{add_tasks, largest_fraction, least};
+use crate::amounts::{largest_fraction, least};
 use crate::policy::Ratio;
 
 /// A group that can have workers.
@@ -79,35 +80,38 @@ impl<'a> Growth<'a> {
         let workers = || self.templates().chain(self.draining.iter().map(|bin| bin.account));
         let suits_a_worker =
             |&(item, _): &(Item<'_>, u64)| workers().any(|worker| item.capacity_of(worker) > 0);
-        demand.members.iter().any(suits_a_worker) && (!demand.is_gang || self.could_hold_whole(demand))
+        demand.members.iter().any(suits_a_worker)
+            && (!demand.is_gang || self.domains(demand).best_for(demand).is_some())
     }
 
-    fn could_hold_whole(&self, gang: &PendingDemand<'_>) -> bool {
-        let agents = || {
-            let new = self.supplies.iter().map(|supply| (&supply.template, supply.settings.addable));
-            new.chain(self.bins.all.iter().chain(&self.draining).map(|bin| (bin.account, 1)))
-        };
-        let has_places = |&(item, count): &(Item<'_>, u64)| {
-            let mut places = 0u64;
-            agents().any(|(account, many)| {
-                places = places.saturating_add(item.capacity_of(account).saturating_mul(many));
-                places >= count
-            })
-        };
-        let (mut needed, mut total) = (Quantities::default(), Quantities::default());
-        for (item, count) in &gang.members {
-            add_tasks(&mut needed, item.shape.quantities(), *count);
+    /// All that the cluster could come to have, by the gang's domains.
+    fn domains(&self, gang: &PendingDemand<'_>) -> Domains<'a> {
+        let mut domains = Domains::default();
+        for supply in self.supplies {
+            domains.add(
+                gang,
+                &supply.template,
+                Source::New(supply.settings.addable, self.still_addable(supply)),
+            );
         }
-        gang.members.iter().all(has_places)
-            && agents().any(|(account, many)| {
-                add_tasks(&mut total, account.spec.total.quantities(), many);
-                total.contains(&needed)
-            })
+        let (in_service, draining) = (self.bins.all.iter(), self.draining.iter());
+        for (bin, is_draining) in in_service.map(|bin| (bin, false)).chain(draining.map(|bin| (bin, true))) {
+            let source = if is_draining {
+                Source::Draining
+            } else {
+                Source::InService(bin.free_slots(gang.members[0].0))
+            };
+            domains.add(gang, bin.account, source);
+        }
+        domains
     }
 
     /// Packs one demand, adding workers as far as the maximums allow, and counts those that are lacking.
     fn make_room(&mut self, demand: &PendingDemand<'_>, forecast: &mut Forecast) {
+        let has_domain = demand.members[0].0.topology.same.is_some();
+        let domain = has_domain.then(|| self.domains(demand).best_for(demand)).flatten();
         for &(item, count) in &demand.members {
+            let item = Item { domain, ..item };
             let mut left = self.bins.fill(item, count, |_| true);
             // New workers would stand idle until other tasks had made room for the rest of the gang.
             let is_futile = demand.is_gang && left > self.obtainable_slots(item);

@@ -2,6 +2,7 @@
 //! copies of the agents' capacity and into workers that do not exist yet.
 
 mod bins;
+mod gangs;
 mod growth;
 mod pending;
 mod shrinking;
@@ -146,7 +147,7 @@ impl Query<'_> {
             if offer.cut.is_some() && self.frameworks[&offer.framework].is_waiting(now) {
                 bin.is_claimed = true;
             } else {
-                bin.free += &offer.resources;
+                bin.free += &self.ledger.freed_by(offer.framework, &offer.resources);
             }
         }
 

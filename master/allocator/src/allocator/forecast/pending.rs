@@ -56,7 +56,8 @@ impl Allocator {
                 let times = self.times_wanted(&unit);
                 let members =
                     unit.members.iter().map(|&Members { resources, requirements, count, .. }| {
-                        (Item { shape: resources, requirements, owner: &framework.spec }, count)
+                        let (owner, topology) = (&framework.spec, unit.topology);
+                        (Item { shape: resources, requirements, owner, topology, domain: None }, count)
                     });
                 let mut demand =
                     PendingDemand { framework: id, members: members.collect(), is_gang: unit.is_gang };

@@ -9,6 +9,7 @@ use super::bins::{Bin, Bins, Item};
 use super::{Fleet, Forecast, Removability};
 use crate::Allocator;
 use crate::account::Account;
+use crate::allocator::units::ANYWHERE;
 use crate::amounts::largest_fraction;
 
 /// A worker's place in the order of removal: the idle before the busy, secondaries before primaries, then the
@@ -63,10 +64,10 @@ impl Allocator {
     /// Packs a running task into another bin, and says whether it fits.
     fn move_task(&self, id: FrameworkId, held: &Resources, from: &Account, bins: &mut Bins<'_>) -> bool {
         let Some(framework) = self.frameworks.get(&id).filter(|_| !held.is_empty()) else { return true };
-        let relocation = self.relocation(framework, held, from);
+        let relocation = self.relocation(id, held, from);
         let requirements = &relocation.requirements;
-        let item =
-            Item { shape: requirements.task.as_ref().unwrap_or(held), requirements, owner: &framework.spec };
+        let shape = requirements.task.as_ref().unwrap_or(held);
+        let item = Item { shape, requirements, owner: &framework.spec, topology: &ANYWHERE, domain: None };
         bins.fill(item, 1, |to| to.agent.is_some() && relocation.allows(to.account)) == 0
     }
 }

@@ -6,6 +6,7 @@
 //! The order and the shares can disagree, as when tasks of unlike shapes come and go. So that the kills still stop, a
 //! pool takes only the tasks that ran when its time was up, until something changes; see `starvation`.
 
+mod devices;
 mod entitlement;
 mod plan;
 mod starvation;
@@ -243,8 +244,9 @@ impl Allocator {
             }
             let mut claim = self.preemptions.claims.remove(index);
             self.loosen(&mut claim);
-            self.offer_places(id, &claim.places, pass);
-            self.note_favoured(id);
+            if self.offer_places(id, &claim.places, pass) {
+                self.note_favoured(id);
+            }
             // Meeting a demand drops its other claims, wherever they are in the list.
             index = 0;
         }

@@ -6,7 +6,7 @@ use tender_protocol::{AgentId, OfferId, PoolPath, Quantities, Resources, TaskId,
 
 use super::TaskGroup;
 use super::entitlement::{Entitlement, Given};
-use crate::amounts::{coverage, least, minus, scale, sum};
+use crate::amounts::{coverage, least, minus, reduced, scale, sum};
 use crate::tree::NodeId;
 
 /// What can be taken from a framework.
@@ -49,7 +49,7 @@ impl Candidate {
         for (_, freed) in rest.frees.iter_mut().filter(|(on, _)| *on == agent) {
             let part = least(&owed, freed.quantities());
             owed -= &part;
-            freed.take(&part.into());
+            *freed = reduced(freed, &part);
         }
         Rc::new(rest)
     }
@@ -60,6 +60,11 @@ impl Candidate {
             Holding::Tasks(group) => minus(&self.here, &group.exempt),
             Holding::Offer(_) => self.here.clone(),
         }
+    }
+
+    /// What ending the candidate would free on one agent.
+    pub(super) fn frees_on(&self, agent: AgentId) -> impl Iterator<Item = &Resources> {
+        self.frees.iter().filter(move |(on, _)| *on == agent).map(|(_, freed)| freed)
     }
 
     pub(super) fn kills(&self) -> u64 {
@@ -91,10 +96,19 @@ pub(super) struct Search<'a> {
 
 impl Search<'_> {
     /// Chooses the victims: offers first; then as few tasks as it can find, and of equals the newest.
-    pub(super) fn choose(&self, mut candidates: Vec<Rc<Candidate>>, reach: Reach) -> Option<Vec<Choice>> {
-        let mut chosen = Vec::new();
-        let mut given = Given::new();
-        let mut lacking = self.lacking.clone();
+    ///
+    /// They come after those that are `settled` already, and free what is `needed` beside what those do.
+    pub(super) fn choose(
+        &self,
+        mut candidates: Vec<Rc<Candidate>>,
+        (settled, needed): (&[Choice], &Quantities),
+        reach: Reach,
+    ) -> Option<Vec<Choice>> {
+        candidates.retain(|candidate| settled.iter().all(|(other, _)| other.key != candidate.key));
+        let (mut chosen, mut given, mut lacking) = (settled.to_vec(), Given::new(), needed.clone());
+        for choice in settled {
+            self.give(&mut given, choice);
+        }
         // Ranking is the costly part, so it is repeated only when what is lacking has changed much.
         while !lacking.is_empty() {
             candidates.retain(|candidate| coverage(&candidate.here, &lacking) > 0);
@@ -103,10 +117,9 @@ impl Search<'_> {
             loop {
                 // Giving only lowers holdings, so those that are passed over stay out.
                 let mut rest = std::iter::from_fn(|| candidates.pop());
-                let (best, moves_to) = rest.find_map(|next| self.consider(next, (&given, &chosen), reach))?;
-                for node in self.entitlement.tree.path(best.node).filter(|_| moves_to.is_none()) {
-                    *given.entry(node).or_default() += &best.total;
-                }
+                let choice = rest.find_map(|next| self.consider(next, (&given, &chosen), reach))?;
+                self.give(&mut given, &choice);
+                let (best, moves_to) = choice;
                 lacking -= &best.here;
                 let is_like_next = candidates.last().is_some_and(|next| next.here == best.here);
                 chosen.push((best, moves_to));
@@ -116,16 +129,25 @@ impl Search<'_> {
             }
         }
         // A later choice may have made an earlier one needless.
-        let mut freed = sum(chosen.iter().map(|(candidate, _)| &candidate.here));
-        chosen.retain(|(candidate, _)| {
+        let mut new = chosen.split_off(settled.len());
+        let mut freed = sum(new.iter().map(|(candidate, _)| &candidate.here));
+        new.retain(|(candidate, _)| {
             let without = minus(&freed, &candidate.here);
-            let is_needed = !without.contains(&self.lacking);
+            let is_needed = !without.contains(needed);
             if !is_needed {
                 freed = without;
             }
             is_needed
         });
+        chosen.append(&mut new);
         Some(chosen)
+    }
+
+    /// Counts what a victim's pools lose. One that only moves costs them nothing.
+    fn give(&self, given: &mut Given, (victim, moves_to): &Choice) {
+        for node in self.entitlement.tree.path(victim.node).filter(|_| moves_to.is_none()) {
+            *given.entry(node).or_default() += &victim.total;
+        }
     }
 
     /// How good a victim the candidate is. Higher is better.

@@ -99,6 +99,8 @@ fn is_for_room(waiting: &Waiting) -> bool {
         Waiting::Busy { .. }
             | Waiting::Gathering { .. }
             | Waiting::GangIncomplete { .. }
+            | Waiting::TopologyIncomplete { .. }
+            | Waiting::GpuOfAnotherUser(_)
             | Waiting::HeldForAnother { .. }
             | Waiting::NothingToPreempt { .. }
             | Waiting::NewerAgentsBusy { .. }

@@ -152,7 +152,7 @@ fn an_agent_cannot_report_a_state_that_only_the_master_gives() {
     let task = TaskId { framework: scheduler.instance.framework, incarnation: 1, number: 0 };
     for state in [TaskState::Unreachable, TaskState::Preempted] {
         let session = harness.connect("agent", PeerKind::Agent);
-        harness.tell(session, ToMaster::Holds(held(task, state, 1)));
+        harness.tell(session, ToMaster::Holds(held(task, state, 1), vec![]));
         assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
     }
 }

@@ -410,9 +410,10 @@ fn an_exit_that_a_new_leader_learns_of_after_a_drains_deadline_still_counts() {
     harness.restart();
     harness.now = harness.now + Duration::from_secs(2);
     let session = harness.connect("agent", PeerKind::Agent);
-    harness
-        .core
-        .handle(Event::FromAgent(session, ToMaster::Holds(held(run, TaskState::Finished, 2))), harness.now);
+    harness.core.handle(
+        Event::FromAgent(session, ToMaster::Holds(held(run, TaskState::Finished, 2), vec![])),
+        harness.now,
+    );
     harness.tell(session, ToMaster::Register(registration("a").into()));
     harness.tell(session, end(run, TaskState::Finished, Reason::Exited(0)));
     assert_eq!(harness.state(id), FrameworkState::Ended(Ending::Finished));

@@ -6,7 +6,11 @@ use super::*;
 fn offered() -> (Harness, Scheduler, [SessionId; 2], [Offer; 2]) {
     let mut harness = Harness::new();
     let (ana, (first, _)) = (harness.scheduler("ana"), harness.agent("a", vec![]));
-    let gang = Gang { demands: vec![(DemandId(0), demand(2, "cpus:3"))], timeout: None };
+    let gang = Gang {
+        demands: vec![(DemandId(0), demand(2, "cpus:3"))],
+        timeout: None,
+        topology: Default::default(),
+    };
     harness.call(ana.session, Call::DeclareGang(gang));
     assert_eq!(harness.offers(), []);
     let (second, _) = harness.agent("b", vec![]);

@@ -22,6 +22,7 @@ pub(super) fn registration(name: &str) -> Registration {
         keeper: Version::NEWEST,
         fault: None,
         seat: None,
+        gpus: Vec::new(),
     }
 }
 

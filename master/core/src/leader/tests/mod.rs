@@ -201,7 +201,7 @@ impl Harness {
     fn register(&mut self, registration: Registration, tasks: Vec<HeldTask>) -> SessionId {
         let session = self.connect("agent", PeerKind::Agent);
         for task in tasks {
-            self.tell(session, ToMaster::Holds(task));
+            self.tell(session, ToMaster::Holds(task, vec![]));
         }
         self.tell(session, ToMaster::Register(Box::new(registration)));
         session

@@ -78,8 +78,13 @@ fn room_on_an_old_agent_is_explained_while_the_new_ones_are_busy() {
 
 #[test]
 fn whatever_has_launched_on_too_old_an_agent_waits_for_a_newer_one() {
-    let gang =
-        || Call::DeclareGang(Gang { demands: vec![(DemandId(0), demand(1, "cpus:1"))], timeout: None });
+    let gang = || {
+        Call::DeclareGang(Gang {
+            demands: vec![(DemandId(0), demand(1, "cpus:1"))],
+            timeout: None,
+            topology: Default::default(),
+        })
+    };
     for call in [Call::Open, Call::Declare(DemandId(0), demand(1, "cpus:1")), gang()] {
         let mut harness = Harness::new();
         harness.agent_of("a", 1, Version::FIRST, Version::FIRST);

@@ -57,6 +57,7 @@ impl Past {
     fn agent(&mut self, name: &str, resources: &str) -> &mut AgentView {
         let id = AgentId(self.cluster.agents.len() as u64);
         self.cluster.agents.push_mut(AgentView {
+            gpus: Vec::new(),
             id,
             name: name.parse().unwrap(),
             host: name.parse().unwrap(),

@@ -1,5 +1,7 @@
 //! One review's plan: which tasks of the starved pools go where, and what ends to make room for them.
 
+mod domains;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::rc::Rc;
@@ -8,13 +10,14 @@ use tender_protocol::{
     AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Quantities, Resources, Time, User,
 };
 
+use super::devices::Site;
 use super::entitlement::Entitlement;
 use super::starvation::{Cause, Starved};
 use super::victims::{Candidate, Choice, Holding, Key, Reach, Search};
 use super::{GroupsOn, TaskGroup};
 use crate::allocator::held_capacity::{HeldCapacity, Place};
 use crate::allocator::units::{DemandUnit, Members};
-use crate::amounts::{add_tasks, capped, minus, plus, sum, times_within};
+use crate::amounts::{add_tasks, capped, minus, plus, sum, tasks_within, times_within};
 use crate::policy::Ratio;
 use crate::tree::{NodeId, Shares, below_minimum};
 use crate::{Allocator, Offer};
@@ -101,6 +104,10 @@ struct Goal<'a> {
     left: u64,
     /// What the unit has yet to be given, with this task.
     wanted: &'a Quantities,
+    /// The agents of the domain that is being tried, if the unit must stay within one.
+    domain: Option<&'a [AgentId]>,
+    /// Where the unit's earlier tasks go.
+    places: &'a BTreeMap<AgentId, Place>,
 }
 
 impl<'a> Plan<'a> {
@@ -119,7 +126,8 @@ impl<'a> Plan<'a> {
             next_victim: None,
         };
         for (task, victim) in allocator.preemptions.victims.iter().filter(|(_, victim)| victim.is_dying()) {
-            *plan.available_mut(victim.agent) += &victim.resources;
+            *plan.available_mut(victim.agent) +=
+                &allocator.ledger.freed_by(task.framework, &victim.resources);
             if let Some(refuge) = victim.moves_to {
                 plan.available_mut(refuge).take(&victim.resources.quantities().clone().into());
             } else if let Some(framework) = allocator.frameworks.get(&task.framework) {
@@ -187,30 +195,45 @@ impl<'a> Plan<'a> {
         let held =
             |node, kind: &_| Some(self.state.shares.held(node).get(kind).max(tree.held(node).get(kind)));
         let needs_headroom = tree.maximum_in_the_way(unit.node, &unit.total, held).is_some();
-        let before = unit.is_gang.then(|| self.state.clone());
-        if unit.is_gang {
-            self.steps = self.steps.saturating_sub(tree.len() + self.state.taken.len());
-        }
+        let places = if unit.is_gang {
+            self.make_room_for_gang(unit, pool)
+        } else {
+            self.make_room_for_all(unit, pool, left, None)
+        }?;
+        let reserved = if needs_headroom { unit.total.clone() } else { Quantities::default() };
+        self.claims.push(HeldCapacity::new(unit, places, reserved));
+        *self.state.claimed.entry((unit.framework, unit.demand)).or_default() += 1;
+        Some(())
+    }
+
+    /// Makes room for each task of a unit in turn. If one finds none, what was done for the others stays.
+    fn make_room_for_all(
+        &mut self,
+        unit: &DemandUnit<'_>,
+        pool: &Starved,
+        left: u64,
+        domain: Option<&[AgentId]>,
+    ) -> Option<Vec<Place>> {
         let (mut places, mut wanted) = (BTreeMap::new(), unit.total.clone());
         for members in &unit.members {
             for placed in 0..members.count {
                 let left =
                     if unit.is_gang { members.count - placed } else { left.min(self.justified(pool, unit)) };
-                let Some(agent) = self.make_room(Goal { pool, unit, members, left, wanted: &wanted }) else {
-                    if let Some(before) = before {
-                        self.state = before;
-                        self.options.clear();
-                    }
-                    return None;
-                };
+                let left = if unit.topology.one_per_agent { 1 } else { left };
+                let agent = self.make_room(Goal {
+                    pool,
+                    unit,
+                    members,
+                    left,
+                    wanted: &wanted,
+                    domain,
+                    places: &places,
+                })?;
                 places.entry(agent).or_insert_with(|| Place::new(agent)).add(members);
                 wanted -= members.resources.quantities();
             }
         }
-        let reserved = if needs_headroom { unit.total.clone() } else { Quantities::default() };
-        self.claims.push(HeldCapacity::new(unit, places.into_values().collect(), reserved));
-        *self.state.claimed.entry((unit.framework, unit.demand)).or_default() += 1;
-        Some(())
+        Some(places.into_values().collect())
     }
 
     /// About how many more such tasks the pool may claim.
@@ -230,6 +253,9 @@ impl<'a> Plan<'a> {
         // Costs mostly rise as the plan grows, so an option that is still the best when weighed again is taken.
         let found = loop {
             let Some(Reverse((_, agent))) = options.pop() else { break None };
+            if unit.topology.one_per_agent && goal.places.contains_key(&agent) {
+                continue;
+            }
             let Some((cost, victims)) = self.weigh(agent, goal) else { continue };
             if options.peek().is_none_or(|Reverse((next, _))| cost <= *next) {
                 break Some((agent, victims));
@@ -253,7 +279,10 @@ impl<'a> Plan<'a> {
     fn survey(&mut self, goal: Goal<'_>) -> Options {
         let mut options = Options::new();
         let enough = self.steps / 2;
-        for (agent, account) in self.allocator.ledger.accounts() {
+        let ledger = &self.allocator.ledger;
+        let in_domain =
+            goal.domain.into_iter().flatten().filter_map(|&agent| Some((agent, ledger.account(agent)?)));
+        for (agent, account) in in_domain.chain(ledger.accounts().take_while(|_| goal.domain.is_none())) {
             if self.is_spent() || (self.steps < enough && !options.is_empty()) {
                 break;
             }
@@ -288,7 +317,7 @@ impl<'a> Plan<'a> {
 
     /// What must end for one task to fit on the agent.
     fn weigh(&mut self, agent: AgentId, goal: Goal<'_>) -> Option<(Cost, Vec<Choice>)> {
-        let Goal { pool: starved, unit, members, left, wanted } = goal;
+        let Goal { pool: starved, unit, members, left, wanted, .. } = goal;
         let candidates = self.candidates_for(starved, agent);
         self.steps = self.steps.saturating_sub(1 + candidates.len());
         if self.is_spent() {
@@ -300,9 +329,9 @@ impl<'a> Plan<'a> {
         let account = self.allocator.ledger.account(agent)?;
         let scope = members.requirements.scope.as_ref();
         let withheld = account.withheld(scope);
-        let usable = |free: &Resources| free.clone().without(&withheld);
-        let mut free = self.available(agent);
-        let available = usable(&free);
+        let free = self.available(agent);
+        let site = Site { agent, task: members.resources, free: &free, withheld: &withheld };
+        let available = site.available_after(&[]);
         let (mut lacking, within) = self.beyond_maximums(unit.node, shape);
         // A reservation that is not yet full is served first.
         let mut owed = minus(withheld.quantities(), free.quantities());
@@ -331,23 +360,18 @@ impl<'a> Plan<'a> {
         });
         let untaken =
             Vec::from_iter(exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key)));
-        let harmless = search.choose(untaken.clone(), Reach::Harmless);
+        let harmless = site.choose(&search, untaken.clone(), Reach::Harmless);
         let is_harmless = harmless.is_some();
         if is_choosy && !is_harmless {
             return None;
         }
-        let victims = harmless.or_else(|| search.choose(untaken, Reach::Owed))?;
-        for (_, resources) in
-            victims.iter().flat_map(|(victim, _)| &victim.frees).filter(|(on, _)| *on == agent)
-        {
-            free += resources;
-        }
-        let available = usable(&free);
+        let victims = harmless.or_else(|| site.choose(&search, untaken, Reach::Owed))?;
+        let available = site.available_after(&victims);
         // The amounts can be there without a port or a volume that the task names.
         if !available.contains(members.resources) {
             return None;
         }
-        let gained = times_within(shape, available.quantities()).min(left);
+        let gained = tasks_within(members.resources, &available).min(left);
         let losers = victims.iter().filter(|(_, moves_to)| !is_harmless && moves_to.is_none());
         let harm = losers.map(|(victim, _)| search.entitlement.left_with(victim)).min();
         Some((Cost::of(&victims, gained, harm), victims))
@@ -370,7 +394,7 @@ impl<'a> Plan<'a> {
         {
             return None;
         }
-        let relocation = allocator.relocation(framework, held, allocator.ledger.account(*from)?);
+        let relocation = allocator.relocation(*id, held, allocator.ledger.account(*from)?);
         let requirements = &relocation.requirements;
         let suits = |agent| {
             let Some(account) = allocator.account_if_fits(agent, requirements) else { return false };
@@ -433,6 +457,8 @@ impl<'a> Plan<'a> {
         let victims = &allocator.preemptions.victims;
         let candidate = |key, holding, id: FrameworkId, frees: Vec<(AgentId, Resources)>, is_warned| {
             let framework = allocator.frameworks.get(&id)?;
+            let frees =
+                Vec::from_iter(frees.iter().map(|(on, held)| (*on, allocator.ledger.freed_by(id, held))));
             let here = sum(frees.iter().filter(|(on, _)| *on == agent).map(|(_, freed)| freed.quantities()));
             let total = sum(frees.iter().map(|(_, freed)| freed.quantities()));
             let (node, pool) = (framework.node, framework.spec.pool.clone());
