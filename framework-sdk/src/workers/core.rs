@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
+use tender_protocol::exponential_backoff;
+
 use super::events::{Cause, Event, Failure, Fault, Retirement, Worker};
 use super::exclusions::Exclusions;
 use crate::{AgentId, Amount, Name, Quantities, Status, TaskId, TaskState, Waiting};
 
 /// How long resources that were given back are left to those who wait for them.
 pub(super) const YIELD: Duration = Duration::from_secs(1);
-/// How long after a worker has gone in place of a pinned one no other does. Its room may have been of use to nobody.
+/// How long after a worker has gone in place of a pinned one no other does. It doubles while that is of no use.
 const STAND_IN_REST: Duration = Duration::from_secs(60);
 pub(super) const PINNED: u64 = u64::MAX;
 
@@ -64,6 +66,8 @@ pub(super) struct Core {
     yields_until: Option<Instant>,
     /// Until when no further worker goes in place of a pinned one.
     no_stand_ins_until: Option<Instant>,
+    /// How many workers in a row have done so without ending the surplus.
+    futile_stand_ins: u32,
     exclusions: Exclusions,
     has_had_ready_worker: bool,
     /// The last reason for waiting that the engine was told.
@@ -81,6 +85,7 @@ impl Core {
             surplus: BTreeMap::new(),
             yields_until: None,
             no_stand_ins_until: None,
+            futile_stand_ins: 0,
             exclusions: Exclusions::default(),
             has_had_ready_worker: false,
             waiting: None,
@@ -117,6 +122,7 @@ impl Core {
     pub(super) fn advance(&mut self, now: Instant) -> Vec<TaskId> {
         self.yields_until.take_if(|until| *until <= now);
         if self.no_stand_ins_until.take_if(|until| *until <= now).is_some() {
+            self.futile_stand_ins = if self.surplus.is_empty() { 0 } else { self.futile_stand_ins + 1 };
             self.review();
         }
         self.exclusions.advance(now);
@@ -202,7 +208,7 @@ impl Core {
             self.yields_until = Some(now + YIELD);
         }
         if member.is_stand_in {
-            self.no_stand_ins_until = Some(now + STAND_IN_REST);
+            self.no_stand_ins_until = Some(now + exponential_backoff(STAND_IN_REST, self.futile_stand_ins));
         }
         // The master's next notice allows for this end. Until then, no other worker must go in this one's place.
         if let Some(surplus) = self.surplus.get_mut(&member.worker.agent) {

@@ -65,6 +65,7 @@ struct Setup {
     placement: Arc<dyn Placement>,
     agents: u64,
     pools: u64,
+    users: u64,
     has_gpus: bool,
     /// How many tasks each pool's first framework wants to have running.
     tasks: u64,
@@ -72,7 +73,15 @@ struct Setup {
 
 impl Setup {
     fn new(order: Arc<dyn Order>, (agents, pools): (u64, u64)) -> Self {
-        Setup { order, placement: Arc::new(Binpack), agents, pools, has_gpus: false, tasks: 1_000_000 }
+        Setup {
+            order,
+            placement: Arc::new(Binpack),
+            agents,
+            pools,
+            users: 1,
+            has_gpus: false,
+            tasks: 1_000_000,
+        }
     }
 
     /// One of 16 shapes; with GPUs, of 168.
@@ -146,7 +155,9 @@ impl Cluster {
             (0..pools).flat_map(|pool| [(pool, setup.hungry(pool)), (pool, unmeetable(pool))])
         {
             let id = FrameworkId(shapes.len() as u64);
-            let (name, user, priority) = (parse(&format!("job-{}", id.0)), parse("ana"), Default::default());
+            let (name, user) =
+                (parse(&format!("job-{}", id.0)), parse(&format!("user-{}", pool % setup.users)));
+            let priority = Default::default();
             allocator.set_framework(id, FrameworkSpec { name, user, pool: path(pool), priority });
             shapes.push(demand.shape.clone());
             allocator.declare(id, DemandId(0), demand, Time(0)).expect("the demand is valid");
@@ -221,12 +232,19 @@ fn microseconds_per_decision(setups: [Setup; 2]) -> [f64; 2] {
 
 /// `binpack` and then `fragment-aware`: without GPUs, with about 60% of them in use, and with all.
 fn compare_placements() -> Vec<String> {
-    let compare = |(name, has_gpus, tasks)| {
-        let binpack = Setup { has_gpus, tasks, ..Setup::new(Arc::new(Drf), SIZES[1]) };
+    let compare = |(name, has_gpus, users, tasks)| {
+        let binpack = Setup { users, has_gpus, tasks, ..Setup::new(Arc::new(Drf), SIZES[1]) };
         let other = Setup { placement: Arc::new(FragmentAware), ..binpack.clone() };
         format!("{name:?}: {:.2?}", microseconds_per_decision([binpack, other]))
     };
-    [("no GPUs", false, 1_000_000), ("room left", true, 37), ("full", true, 1_000_000)].map(compare).into()
+    let cases = [
+        ("no GPUs", false, 1, 1_000_000),
+        ("room left", true, 1, 37),
+        ("room left, 100 users", true, 100, 37),
+        ("full", true, 1, 1_000_000),
+        ("full, 100 users", true, 100, 1_000_000),
+    ];
+    cases.map(compare).into()
 }
 
 fn main() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{
-    Attributes, Constraint, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Time,
+    Attributes, Constraint, FrameworkId, Kind, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Time,
     Topology, User, Version,
 };
 
@@ -66,6 +66,8 @@ pub(crate) struct Account {
     pub(crate) exempt: BTreeMap<FrameworkId, Quantities>,
     /// What each pool holds here. It is kept up only where something is reserved.
     pub(crate) holdings: Holdings,
+    /// The GPUs of which each pool holds a part. Like `holdings`, it is kept up only where something is reserved.
+    gpu_parts: BTreeSet<(u32, PoolPath)>,
     /// A view for pools without reservations, and then one for each pool with some. Empty if nothing is reserved.
     views: Vec<View>,
 }
@@ -93,6 +95,7 @@ impl Account {
             ends: BTreeMap::new(),
             exempt: BTreeMap::new(),
             holdings: Holdings::new(),
+            gpu_parts: BTreeSet::new(),
             views: Vec::new(),
         }
     }
@@ -123,11 +126,14 @@ impl Account {
         self.free = std::mem::take(&mut self.free).with_volumes(reservations.volumes().filter(is_free));
         self.holdings.clear();
         self.views.clear();
+        self.gpu_parts.clear();
         if reservations.is_empty() {
             return;
         }
         for (pool, resources) in held.iter().filter_map(|(pool, resources)| Some(((*pool)?, resources))) {
             *self.holdings.entry(pool.clone()).or_default() += resources.quantities();
+            let parts = resources.gpus().filter(|(_, amount)| !amount.is_whole());
+            self.gpu_parts.extend(parts.map(|(number, _)| (number, pool.clone())));
         }
         for (framework, part) in &self.exempt {
             if let Some(pool) = pools.get(framework) {
@@ -139,7 +145,7 @@ impl Account {
         let when_idle = reservations.idle(&Holdings::new());
         let view = |pool: Option<&PoolPath>| View {
             pool: pool.cloned(),
-            available: self.free.clone().without(&now.withheld(pool)),
+            available: self.free.clone().without(&self.on_own_gpus(now.withheld(pool), pool)),
             capacity: all.clone().without(&when_idle.withheld(pool)),
         };
         self.views = [None].into_iter().chain(reservations.pools().into_iter().map(Some)).map(view).collect();
@@ -147,7 +153,25 @@ impl Account {
 
     /// What is kept from a framework in this pool, or will be once it is free.
     pub(crate) fn withheld(&self, pool: Option<&PoolPath>) -> Resources {
-        self.spec.reservations.idle(&self.holdings).withheld(pool)
+        self.on_own_gpus(self.spec.reservations.idle(&self.holdings).withheld(pool), pool)
+    }
+
+    /// Puts the GPUs that are withheld from a pool on the devices that their owners use already, as far as those are free.
+    fn on_own_gpus(&self, withheld: Resources, from: Option<&PoolPath>) -> Resources {
+        if self.gpu_parts.is_empty() {
+            return withheld;
+        }
+        let is_owners = |number| {
+            let mut holders = self.gpu_parts.iter().filter(|(other, _)| *other == number);
+            holders.any(|(_, holder)| self.spec.reservations.keeps_gpus(holder, from))
+        };
+        let (mut left, mut located) = (withheld.get(&Kind::Gpus), Resources::default());
+        for (number, free) in self.free.gpus().filter(|&(number, _)| is_owners(number)) {
+            located += &Resources::default().with(Kind::Gpus, free.min(left)).on_gpus(&[number]);
+            left = left - free;
+        }
+        located += &withheld.with(Kind::Gpus, left);
+        located
     }
 
     /// Takes what a pool would give up out of `holdings`. Returns the part that would go back to reservations which

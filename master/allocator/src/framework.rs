@@ -104,6 +104,8 @@ pub(crate) struct GangState {
     pub(crate) deadline: Option<Time>,
     /// How many members there was capacity for at the gang's last turn.
     pub(crate) placed: u64,
+    /// Free capacity is not searched for the gang before this time.
+    pub(crate) rests_until: Time,
     /// A version of the set of agents, and how many members those could hold when idle.
     pub(crate) capacity: Cell<Option<(u64, u64)>>,
 }

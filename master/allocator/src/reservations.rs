@@ -62,6 +62,15 @@ impl Reservations {
         self.resources.iter().map(|(pool, _)| pool)
     }
 
+    /// Whether GPUs are reserved that the one pool may use, and the other may not.
+    pub(crate) fn keeps_gpus(&self, of: &PoolPath, from: Option<&PoolPath>) -> bool {
+        self.resources.iter().any(|(pool, reserved)| {
+            reserved.get(&Kind::Gpus) > Amount::ZERO
+                && of.is_within(pool)
+                && !from.is_some_and(|from| from.is_within(pool))
+        })
+    }
+
     pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeId> {
         self.volumes.keys().copied()
     }

@@ -16,6 +16,7 @@ use super::values::{PoolKey, Size, Timeout, UserKey};
 
 const HOLD_AFTER: Duration = Duration::from_secs(2);
 const PREEMPT_GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_PLACEMENT: &str = "fragment-aware";
 const MAX_RESERVED: &str = "25%";
 const MAX_DRIVERS: &str = "10%";
 
@@ -70,6 +71,8 @@ impl Policy {
     pub fn version(&self) -> Version {
         let (pools, users) = (&self.file.pools, &self.file.users);
         let is_new = self.file.half_life.is_some()
+            || self.file.gpu_sharing.is_some()
+            || (self.file.placement.is_some() && self.placement().0 == DEFAULT_PLACEMENT)
             || pools.values().any(|table| table.half_life.is_some() || table.max_time.is_some())
             || users.values().any(|table| table.max.is_some());
         if is_new { Version(2) } else { Version::FIRST }
@@ -102,7 +105,7 @@ impl Policy {
     }
 
     pub(super) fn placement(&self) -> (&str, &Arc<dyn allocation::Placement>) {
-        let name = self.file.placement.as_ref().map_or("fragment-aware", |name| name.get_ref());
+        let name = self.file.placement.as_ref().map_or(DEFAULT_PLACEMENT, |name| name.get_ref());
         self.modules.find_placement(name).expect("the names were checked")
     }
 

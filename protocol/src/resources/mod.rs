@@ -139,7 +139,8 @@ impl Resources {
         self.quantities -= &other.quantities;
         self.quantities.set(Kind::Ports, Amount::whole(self.ports().count()));
         if !self.named.gpus.is_empty() {
-            self.named.change(|named| named.gpus.trim_to(self.quantities.get(&Kind::Gpus)));
+            self.named
+                .change(|named| named.gpus.trim_to(self.quantities.get(&Kind::Gpus), &other.named.gpus));
         }
         self
     }

@@ -14,6 +14,8 @@ use crate::host::entries;
 const LISTING: &str = "/proc/driver/nvidia/gpus";
 /// How long `nvidia-smi` is waited for. It takes seconds where it has to wake the GPUs, and hangs with the driver.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// After this many waits for one answer, the driver counts as hung, and so every GPU as broken.
+const MOST_TIMEOUTS: u32 = 3;
 
 /// A GPU that the driver lists, and that has a device file here: a container may be given only some.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,13 +110,17 @@ impl Checkup {
 
 /// Runs `nvidia-smi`, one at a time. A process that hangs in the driver cannot be killed, so it is left to its thread.
 #[derive(Default)]
-pub(super) struct Smi(Option<Receiver<io::Result<Output>>>);
+pub(super) struct Smi {
+    answer: Option<Receiver<io::Result<Output>>>,
+    /// How often that answer has been waited for in vain.
+    timeouts: u32,
+}
 
 impl Smi {
-    /// Nothing if the program is missing, or has not answered in time. As a side effect it makes the device files, which
+    /// Nothing if the program is missing, or is only late. As a side effect it makes the device files, which
     /// a driver that nobody has used yet lacks.
     pub(super) fn ask(&mut self) -> Option<Checkup> {
-        let answer = self.0.get_or_insert_with(|| {
+        let answer = self.answer.get_or_insert_with(|| {
             let (sender, receiver) = mpsc::channel();
             thread::spawn(move || {
                 // CUDA needs this device, and inside a container could not make it.
@@ -125,8 +131,11 @@ impl Smi {
             });
             receiver
         });
-        let output = answer.recv_timeout(PATIENCE).ok()?;
-        self.0 = None;
+        let Ok(output) = answer.recv_timeout(PATIENCE) else {
+            self.timeouts += 1;
+            return (self.timeouts >= MOST_TIMEOUTS).then(|| Checkup::parse("nothing, for minutes"));
+        };
+        *self = Smi::default();
         let Output { stdout, stderr, .. } = output.ok()?;
         Some(Checkup::parse(&String::from_utf8_lossy(&[stdout, stderr].join(&b'\n'))))
     }

@@ -47,7 +47,7 @@ impl Allocator {
             for place in &held.places {
                 let (promised, got) = on_agents.entry(place.agent).or_default();
                 *promised += place.resources.quantities();
-                *got += place.got();
+                *got += place.gathered.quantities();
             }
             for pool in self.tree.pools_above(self.frameworks[&held.framework].node) {
                 *in_pools.entry(pool).or_default() += &held.reserved;

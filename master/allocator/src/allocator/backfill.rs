@@ -165,7 +165,7 @@ impl Allocator {
                 room: held
                     .places
                     .iter()
-                    .map(|place| sum(free(place).into_iter().chain([place.got()])))
+                    .map(|place| sum(free(place).into_iter().chain([place.gathered.quantities()])))
                     .collect(),
             })
             .collect()

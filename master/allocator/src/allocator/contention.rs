@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use tender_protocol::{Contention, DemandId, FrameworkId, Quantities, Resources, Standing, Time};
 
 use super::held_capacity::tasks_in;
-use super::packing::{Vacancy, pack};
+use super::packing::{Budget, Vacancy, pack};
 use super::units::{DemandUnit, Host, Members, Strategy};
 use super::{Allocator, Query};
 use crate::account::Account;
@@ -89,7 +89,8 @@ impl Allocator {
             Vacancy::new(unit, agent, Cow::Owned(room), |members| self.could_host(members, agent, account))
         });
         let domains = self.by_domain(unit, vacancies, |vacancy| vacancy.agent);
-        domains.iter().any(|domain| tasks_in(&pack(unit, domain)) == unit.size())
+        let mut budget = Budget::default();
+        domains.iter().any(|domain| tasks_in(&pack(unit, domain, &mut budget)) == unit.size())
     }
 
     /// The framework's first unit that only capacity keeps waiting.

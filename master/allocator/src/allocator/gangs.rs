@@ -210,13 +210,21 @@ impl Allocator {
 
     /// Places for the whole gang in what is free. Capacity for even one member starts the gang's timeout.
     pub(super) fn place_gang(&mut self, id: FrameworkId, gang: DemandId, now: Time) -> Option<Vec<Place>> {
+        let rests_until = self.gang_mut(id, gang)?.rests_until;
+        if rests_until > now {
+            self.alarms.insert((rests_until, id));
+            return None;
+        }
         let unit = self.unit(id, gang);
         let size = unit.size();
         let is_limited = self.tree.limit_in_the_way(unit.node, &unit.total).is_some();
-        let places = if is_limited { Vec::new() } else { self.free_places(id, gang) };
+        let (places, rest) = if is_limited { Default::default() } else { self.free_places(id, gang) };
 
         let state = self.gang_mut(id, gang)?;
         state.placed = tasks_in(&places);
+        if state.placed < size {
+            state.rests_until = now + rest;
+        }
         if let (1.., None, Some(timeout)) = (state.placed, state.deadline, state.timeout) {
             self.set_gang_deadline(id, gang, Some(now + timeout.duration()));
         }

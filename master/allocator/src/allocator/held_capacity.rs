@@ -29,12 +29,21 @@ pub(super) struct Place {
     pub(super) agent: AgentId,
     pub(super) members: Vec<DemandId>,
     pub(super) resources: Resources,
+    /// What is set aside. It can have more of the GPUs than the members need.
     pub(super) gathered: Resources,
+    /// How much of what the members need that is.
+    got: Quantities,
 }
 
 impl Place {
     pub(super) fn new(agent: AgentId) -> Self {
-        Place { agent, members: Vec::new(), resources: Resources::default(), gathered: Resources::default() }
+        Place {
+            agent,
+            members: Vec::new(),
+            resources: Resources::default(),
+            gathered: Resources::default(),
+            got: Quantities::default(),
+        }
     }
 
     pub(super) fn add(&mut self, members: &Members<'_>) {
@@ -43,7 +52,7 @@ impl Place {
     }
 
     pub(super) fn got(&self) -> &Quantities {
-        self.gathered.quantities()
+        &self.got
     }
 
     pub(super) fn is_complete(&self) -> bool {
@@ -146,6 +155,7 @@ impl Allocator {
     /// Frees what a place has gathered. It stays promised.
     pub(super) fn scatter(&mut self, id: FrameworkId, place: &mut Place) {
         self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.gathered));
+        place.got = Quantities::default();
         self.reindex(place.agent);
     }
 
@@ -153,7 +163,13 @@ impl Allocator {
     pub(super) fn gather(&mut self, id: FrameworkId, place: &mut Place) {
         self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.gathered));
         let free = self.ledger.available(id, place.agent).expect("the agent has an account");
-        place.gathered = self.ledger.set_aside(id, place.agent, &portion(&place.resources, free));
+        let mut taken = portion(&place.resources, free);
+        place.got = taken.quantities().clone();
+        // Which device will be the first to do is not known, so until one does, none may fill up again.
+        if !taken.is_empty() && free.gpus_suffice_for(&place.resources) == 0 {
+            taken = taken.with_gpus_of(free);
+        }
+        place.gathered = self.ledger.set_aside(id, place.agent, &taken);
         self.reindex(place.agent);
     }
 

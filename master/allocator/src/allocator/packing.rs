@@ -10,8 +10,14 @@ use super::held_capacity::{Place, beside};
 use super::units::{DemandUnit, Members};
 use crate::amounts::{names_something, sum, tasks_within};
 
-/// How many looks at an agent the search may undo before it gives up.
-const MOST_STEPS: usize = 20_000;
+/// How many more looks at an agent the search may undo before it gives up. All the domains of one decision share it.
+pub(super) struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Budget(20_000)
+    }
+}
 
 /// The room that a gang may use on one agent.
 pub(super) struct Vacancy<'a> {
@@ -38,14 +44,14 @@ impl<'a> Vacancy<'a> {
 }
 
 /// Places for as many of the members as are found to fit, on the earliest vacancies.
-pub(super) fn pack(unit: &DemandUnit<'_>, vacancies: &[Vacancy<'_>]) -> Vec<Place> {
+pub(super) fn pack(unit: &DemandUnit<'_>, vacancies: &[Vacancy<'_>], budget: &mut Budget) -> Vec<Place> {
     let kinds = unit.members.iter().enumerate();
     let kinds =
         Vec::from_iter(kinds.flat_map(|(kind, members)| std::iter::repeat_n(kind, members.count as usize)));
     let mut search = Search { unit, vacancies, loads: vec![None; vacancies.len()] };
     // Each placed member's vacancy, with the load that it found there.
     let mut path: Vec<(usize, Option<Resources>)> = Vec::new();
-    let (mut best, mut from, mut steps) = (Vec::new(), 0, None);
+    let (mut best, mut from, mut has_hope) = (Vec::new(), 0, None);
     loop {
         let next = kinds.get(path.len());
         if let Some((index, load)) = next.and_then(|&kind| search.first_fit(kind, from)) {
@@ -57,12 +63,11 @@ pub(super) fn pack(unit: &DemandUnit<'_>, vacancies: &[Vacancy<'_>]) -> Vec<Plac
         if path.len() > best.len() {
             best = path.iter().map(|&(index, _)| index).collect();
         }
-        let spent = steps
-            .get_or_insert_with(|| if next.is_some() && could_fit(unit, vacancies) { 0 } else { MOST_STEPS });
-        *spent += 1 + vacancies.len() - from;
-        let Some((index, load)) = path.pop().filter(|_| next.is_some() && *spent <= MOST_STEPS) else {
+        if next.is_none() || budget.0 == 0 || !*has_hope.get_or_insert_with(|| could_fit(unit, vacancies)) {
             break;
-        };
+        }
+        budget.0 = budget.0.saturating_sub(1 + vacancies.len() - from);
+        let Some((index, load)) = path.pop() else { break };
         (search.loads[index], from) = (load, index + 1);
     }
     let mut places = BTreeMap::new();

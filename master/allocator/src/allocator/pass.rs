@@ -202,6 +202,12 @@ impl Allocator {
         }
         self.reindex(agent);
         self.changes += 1;
+        // A part can shift which devices a reservation keeps, and so open one to others.
+        if request.has_gpu_parts()
+            && self.ledger.account(agent).is_some_and(|account| !account.spec.reservations.is_empty())
+        {
+            self.grown.insert(agent);
+        }
 
         let framework = self.frameworks.get_mut(&id).expect("only a framework that exists is served");
         let node = framework.node;

@@ -12,6 +12,8 @@ use crate::shapes::{Requirements, Shape, ShapeId};
 
 /// How many ranks are weighed for one task. A bound keeps the cost of a decision from growing with the cluster.
 const RANKS_WEIGHED: usize = 16;
+/// How many agents that do not suit are passed for the sake of weighing more, once one does.
+const MOST_PASSED: usize = 32;
 
 impl Allocator {
     /// Where the framework's next task of this kind should go, and what it would hold there.
@@ -46,9 +48,12 @@ impl Allocator {
         shape: &Shape,
         suitable: impl Fn(AgentId) -> Option<&'a Account>,
     ) -> Option<AgentId> {
-        let (mut best, mut weighed) = (None::<(AgentId, u64)>, 0);
+        let (mut best, mut weighed, mut passed) = (None::<(AgentId, u64)>, 0, 0);
         self.walk(index, shape, |agent| {
-            let Some(account) = suitable(agent) else { return Step::NextAgent };
+            let Some(account) = suitable(agent) else {
+                passed += usize::from(best.is_some());
+                return if passed < MOST_PASSED { Step::NextAgent } else { Step::Stop };
+            };
             let Some(loss) = shape.requirements.task.as_ref().and_then(|task| self.loss(account, task))
             else {
                 best.get_or_insert((agent, 0));

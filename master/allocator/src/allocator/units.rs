@@ -10,7 +10,7 @@ use tender_protocol::{
 
 use super::Allocator;
 use super::held_capacity::{Place, beside, tasks_in};
-use super::packing::{Vacancy, pack};
+use super::packing::{Budget, Vacancy, pack};
 use crate::account::Account;
 use crate::amounts::{add_tasks, coverage, fraction, largest_fraction, minus, reduced};
 use crate::framework::Framework;
@@ -235,13 +235,21 @@ impl Allocator {
             Strategy::Earliest(now) => earliness(self.expected_start(unit.framework, places, now)),
             Strategy::Tightest | Strategy::Unobstructed => 0,
         };
-        let plans = domains.iter().map(|hosts| (self.plan_in(unit, strategy, hosts), hosts.len()));
+        let mut budget = Budget::default();
+        let plans =
+            domains.iter().map(|hosts| (self.plan_in(unit, strategy, hosts, &mut budget), hosts.len()));
         let best = plans.min_by_key(|(places, size)| (Reverse((tasks_in(places), merit(places))), *size));
         best.map(|(places, _)| places).unwrap_or_default()
     }
 
     /// Plans within one domain. Where unlike members are in each other's way, the strategy yields to a search.
-    fn plan_in(&self, unit: &DemandUnit<'_>, strategy: Strategy, hosts: &[Host<'_>]) -> Vec<Place> {
+    fn plan_in(
+        &self,
+        unit: &DemandUnit<'_>,
+        strategy: Strategy,
+        hosts: &[Host<'_>],
+        budget: &mut Budget,
+    ) -> Vec<Place> {
         let places = self.plan_greedily(unit, strategy, hosts);
         if !(unit.members[0].count..unit.size()).contains(&tasks_in(&places)) {
             return places;
@@ -256,7 +264,7 @@ impl Allocator {
             Vacancy::new(unit, agent, Cow::Owned(room), |members| self.may_plan(members, strategy, host))
         };
         let vacancies = Vec::from_iter(hosts.iter().filter(|&&host| self.is_host(unit, host)).map(vacancy));
-        std::cmp::max_by_key(pack(unit, &vacancies), places, |places| tasks_in(places))
+        std::cmp::max_by_key(pack(unit, &vacancies, budget), places, |places| tasks_in(places))
     }
 
     fn may_plan(&self, members: &Members<'_>, strategy: Strategy, (agent, account): Host<'_>) -> bool {

@@ -3,26 +3,39 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, Topology};
 
 use super::Allocator;
 use super::held_capacity::{Place, tasks_in};
-use super::packing::{Vacancy, could_fit, pack};
+use super::packing::{Budget, Vacancy, could_fit, pack};
 use super::units::{DemandUnit, Members};
 use crate::index::Step;
 
+/// A gang that has looked at more agents than this in vain rests for so long for each further one. Every task's end
+/// would otherwise have it look again.
+const FEW_AGENTS: usize = 256;
+const REST_PER_AGENT: Duration = Duration::from_micros(50);
+
 impl Allocator {
-    /// Places in what is free for as many of the gang's members as are found to fit.
-    pub(super) fn free_places(&mut self, id: FrameworkId, gang: DemandId) -> Vec<Place> {
+    /// Places in what is free for as many of the gang's members as are found to fit, and how long to rest if
+    /// that is not all.
+    pub(super) fn free_places(&mut self, id: FrameworkId, gang: DemandId) -> (Vec<Place>, Duration) {
         let is_plain = self.frameworks[&id].gangs[&gang].topology == Topology::ANY;
         let places = if is_plain { self.place_one_by_one(id, gang) } else { Vec::new() };
         let unit = self.unit(id, gang);
         // Members that are alike fit in any order, so only those after the first kind can have met bad luck.
         if is_plain && !(unit.members[0].count..unit.size()).contains(&tasks_in(&places)) {
-            return places;
+            return (places, Duration::ZERO);
         }
-        std::cmp::max_by_key(places, self.pack_tightest_domain(&unit), |places| tasks_in(places))
+        let declared = |members: &Members<'_>| &self.frameworks[&id].demands[&Some(members.demand)];
+        let preferred =
+            Vec::from_iter(unit.members.iter().flat_map(|members| self.preferred(declared(members))));
+        let vacancies = self.vacancies(&unit, &preferred);
+        let rest = REST_PER_AGENT * vacancies.len().saturating_sub(FEW_AGENTS) as u32;
+        let packed = self.pack_tightest_domain(&unit, vacancies, &preferred);
+        (std::cmp::max_by_key(places, packed, |places| tasks_in(places)), rest)
     }
 
     /// Places each member as a task of its own would be, by the placement and the demand's preferences.
@@ -50,12 +63,13 @@ impl Allocator {
     }
 
     /// Packs the gang into the domain with the least room that will do; or if none will, into that with the most.
-    fn pack_tightest_domain(&self, unit: &DemandUnit<'_>) -> Vec<Place> {
-        let declared =
-            |members: &Members<'_>| &self.frameworks[&unit.framework].demands[&Some(members.demand)];
-        let preferred =
-            Vec::from_iter(unit.members.iter().flat_map(|members| self.preferred(declared(members))));
-        let mut domains = self.by_domain(unit, self.vacancies(unit, &preferred), |vacancy| vacancy.agent);
+    fn pack_tightest_domain(
+        &self,
+        unit: &DemandUnit<'_>,
+        vacancies: Vec<Vacancy<'_>>,
+        preferred: &[AgentId],
+    ) -> Vec<Place> {
+        let mut domains = self.by_domain(unit, vacancies, |vacancy| vacancy.agent);
         let slots = |domain: &Vec<Vacancy<'_>>| {
             domain.iter().map(|vacancy| vacancy.slots(unit, unit.members[0].resources)).sum::<u64>()
         };
@@ -69,10 +83,15 @@ impl Allocator {
             let wastes_gpus = unit.total.get(&Kind::Gpus) == Amount::ZERO && has_gpus(&domain[0]);
             (Reverse(preferred.contains(&domain[0].agent)), wastes_gpus, slots(domain))
         });
-        let mut packings =
-            domains.iter().filter(|domain| could_fit(unit, domain)).map(|domain| pack(unit, domain));
-        let roomiest = || domains.iter().max_by_key(|domain| slots(domain)).map(|domain| pack(unit, domain));
-        packings.find(|places| tasks_in(places) == unit.size()).or_else(roomiest).unwrap_or_default()
+        let mut budget = Budget::default();
+        let hopeful = domains.iter().filter(|domain| could_fit(unit, domain));
+        let whole = hopeful
+            .map(|domain| pack(unit, domain, &mut budget))
+            .find(|places| tasks_in(places) == unit.size());
+        let roomiest = || {
+            domains.iter().max_by_key(|domain| slots(domain)).map(|domain| pack(unit, domain, &mut budget))
+        };
+        whole.or_else(roomiest).unwrap_or_default()
     }
 
     /// The agents that could be offered for some member now: the preferred ones, and then in the placement's order.

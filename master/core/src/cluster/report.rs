@@ -44,18 +44,14 @@ impl Report {
         Ok(())
     }
 
-    /// Takes the agent's GPUs, which must be those of its total. If it lists none, they are numbered from 0.
-    pub(crate) fn set_gpus(&mut self, mut gpus: Vec<Gpu>, total: &Resources) -> Result<(), Refusal> {
+    /// Takes the agent's GPUs, which must be those of its total. One of version 1 lists none.
+    pub(crate) fn set_gpus(&mut self, gpus: Vec<Gpu>, total: &Resources) -> Result<(), Refusal> {
         total.check_for_agent()?;
-        if gpus.is_empty() {
-            let numbered = total.clone().with_numbered_gpus();
-            gpus.extend(numbered.gpus().map(|(number, _)| Gpu { number, model: None, fault: None }));
-        }
         self.gpus = gpus;
         let working = self.gpus.iter().filter(|gpu| gpu.fault.is_none()).count() as u64;
         if self.gpus.len() > limits::GPUS_PER_AGENT
             || !self.gpus.is_sorted_by(|one, next| one.number < next.number)
-            || Amount::whole(working) != total.get(&Kind::Gpus)
+            || !(self.gpus.is_empty() || Amount::whole(working) == total.get(&Kind::Gpus))
         {
             return Err(Refusal::Violation("the agent's GPUs are not those of its total".into()));
         }
@@ -65,7 +61,7 @@ impl Report {
     /// The agent's total, on the GPUs that work.
     pub(crate) fn located(&self, total: &Resources) -> Resources {
         let working = self.gpus.iter().filter(|gpu| gpu.fault.is_none());
-        total.clone().on_gpus(&Vec::from_iter(working.map(|gpu| gpu.number)))
+        total.clone().on_gpus(&Vec::from_iter(working.map(|gpu| gpu.number))).with_numbered_gpus()
     }
 
     /// Checks that the live tasks fit in the agent's total together, and gives devices to those that came with none.

@@ -10,7 +10,7 @@ use tender_protocol::messages::agent::{HeldTask, ToAgent};
 use tender_protocol::messages::records::TaskRecord;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    AgentEpoch, AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Version,
+    AgentEpoch, AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState,
 };
 
 use super::Core;
@@ -32,8 +32,7 @@ impl Core {
         state.is_in_ledger = true;
         state.version = Some(report.version);
         state.fault = None;
-        // An agent of version 1 does not say which task has which.
-        state.gpus = if report.version > Version::FIRST { report.gpus.clone() } else { Vec::new() };
+        state.gpus.clone_from(&report.gpus);
         self.watchers.resume(agent, None);
         let mut postponed = state.postponed.take();
         let is_reported = |id: &TaskId| report.tasks.contains_key(id);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::{
-    AgentEpoch, AgentId, Amount, Digest, FrameworkId, Kind, Name, Refusal, TaskId, Time, Version, limits,
+    AgentEpoch, AgentId, Amount, Digest, FrameworkId, Kind, Name, Refusal, Resources, TaskId, Time, Version,
+    limits,
 };
 
 use super::reservations::Reserved;
@@ -124,12 +125,7 @@ impl Registry {
             return Err(Refusal::Invalid(format!("a cluster can have at most {most} agents")));
         }
         let reserved = known.map(|id| self.agents[&id].reserved.clone()).unwrap_or_default();
-        let mut bound = info.total.clone();
-        // A GPU that has broken must not keep its whole machine out. What is reserved of it is then just not filled.
-        if self.version > Version::FIRST {
-            bound = bound.with(Kind::Gpus, Amount::whole(limits::AMOUNT));
-        }
-        if !self.reservations(&info, &reserved).fit_within(&bound) {
+        if !self.reservations(&info, &reserved).fit_within(&self.with_room_for_broken_gpus(&info.total)) {
             return Err(Refusal::Invalid(
                 "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
             ));
@@ -157,6 +153,17 @@ impl Registry {
         self.agents_by_name.insert(agent.info.name.clone(), id);
         self.agents.insert(id, agent);
         Ok(Change::AgentAdmitted { id, replaced })
+    }
+
+    /// An agent's total, for checking what is reserved there already. A GPU that has broken must not keep its whole machine
+    /// out, so what is reserved of it is just not filled.
+    pub(super) fn with_room_for_broken_gpus(&self, total: &Resources) -> Resources {
+        let gpus = if self.version > Version::FIRST {
+            Amount::whole(limits::AMOUNT)
+        } else {
+            total.get(&Kind::Gpus)
+        };
+        total.clone().with(Kind::Gpus, gpus)
     }
 
     pub(super) fn set_drain(&mut self, id: AgentId, deadline: Option<Time>) -> Result<Change, Refusal> {

@@ -273,7 +273,13 @@ impl Registry {
             let (pool, user) = (reserver.pool.clone(), reserver.user.clone());
             reserved.resources.insert(place, Reservation { pool, user, resources: resources.clone(), note });
         }
-        if !self.reservations(&agent.info, &reserved).fit_within(&agent.info.total) {
+        let adds_gpus = resources.get(&Kind::Gpus) > old.get(&Kind::Gpus);
+        let bound = if adds_gpus {
+            agent.info.total.clone()
+        } else {
+            self.with_room_for_broken_gpus(&agent.info.total)
+        };
+        if !self.reservations(&agent.info, &reserved).fit_within(&bound) {
             return Err(no_capacity(&agent.info, &resources));
         }
         let [old, new] = [&agent.reserved, &reserved].map(|reserved| self.usage_of(reserved, holder, None));
@@ -336,7 +342,7 @@ impl Registry {
         let id = VolumeId(self.volumes.last + 1);
         let mut all = self.reservations(&agent.info, &agent.reserved);
         all.add_volume(id, volume.pool.clone(), size);
-        if !all.fit_within(&agent.info.total) {
+        if !all.fit_within(&self.with_room_for_broken_gpus(&agent.info.total)) {
             return Err(no_capacity(&agent.info, &disk(size).into()));
         }
         let [old, new] = [None, Some(size)]

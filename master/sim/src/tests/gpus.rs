@@ -59,6 +59,32 @@ fn a_hold_drains_one_device_for_a_whole_task_among_short_parts() {
 }
 
 #[test]
+fn room_is_not_gathered_only_on_a_device_that_never_empties() {
+    let sim = |policy: &str, duration: &str| {
+        let sim = Sim::new(&format!("pools.service.preemptible = false\n{policy}"), "gpus:2")
+            .job("service", &gpus("0.25", 1));
+        let staggered = |sim: Sim, start| {
+            sim.job("batch", &format!("{}, start = '{start}s', {duration}", gpus("0.25", 3)))
+        };
+        [1, 2]
+            .into_iter()
+            .fold(sim, staggered)
+            .job("prod", &format!("{}, start = '3s'", gpus("1", 1)))
+            .at("30s")
+    };
+    let held = sim("", "duration = '10s'");
+    assert_eq!(held.first_starts()[3], Some(12));
+    let preempting = sim(GUARANTEED, "");
+    assert_eq!((preempting.running()[3], preempting.preempted().iter().sum::<u64>()), (1, 4));
+}
+
+#[test]
+fn the_rest_of_a_reserved_gpu_is_kept_on_the_device_that_its_pool_uses() {
+    let sim = Sim::new("", "gpus:1;gpus(prod):1").job("prod", &gpus("0.25", 1));
+    assert_eq!(sim.job("other", &format!("{}, start = '1s'", gpus("0.25", 9))).at("9s").running(), [1, 4]);
+}
+
+#[test]
 fn preemption_ends_the_fewest_parts_and_all_on_one_device() {
     let preempted = |policy: &str, wanted| {
         // The newest tasks are on both devices.

@@ -75,7 +75,7 @@ fn warning_of_failures(jobs: &[Job]) -> Option<String> {
 
 impl World {
     pub(super) fn new(plan: Plan, policy: Policy) -> Result<Self> {
-        let mut registry = Registry::default();
+        let mut registry = Registry::of_new_cluster();
         let mut agenda = BTreeSet::new();
         let mut issue =
             |digest, rights| registry.apply(Command::CreateToken(Token { digest, rights, created: Time(0) }));

@@ -98,8 +98,14 @@ impl Gpus {
         }
     }
 
-    /// Cuts the slices down to `amount` in all. What goes is as useful as it can be, since it is kept for somebody.
-    pub(super) fn trim_to(&mut self, amount: Amount) {
+    /// Cuts the slices down to `amount` in all, and first by those of `other`. What else goes is as useful as it can be,
+    /// since it is kept for somebody.
+    pub(super) fn trim_to(&mut self, amount: Amount, other: &Gpus) {
+        for slice in &other.slices {
+            if let Some(own) = self.slices.iter().find(|own| own.number == slice.number) {
+                self.remove_slice(&Slice { amount: slice.amount, ..own.clone() });
+            }
+        }
         let mut excess = self.located() - amount;
         while excess > Amount::ZERO {
             let piece = excess.min(DEVICE);
@@ -231,6 +237,12 @@ impl Resources {
     pub fn with_whole_gpus(self) -> Self {
         let whole = Vec::from_iter(self.named.gpus.whole().cloned());
         self.with_slices(whole)
+    }
+
+    /// These resources with the GPUs of `other` in place of their own.
+    #[must_use]
+    pub fn with_gpus_of(self, other: &Resources) -> Self {
+        self.with_slices(other.named.gpus.slices.iter().cloned())
     }
 
     /// The amounts, with only as much of the GPUs as one task could ask for.

@@ -116,6 +116,10 @@ impl<'a> Bins<'a> {
         self.all.push(bin);
     }
 
+    pub(super) fn count_a_look_at_each(&mut self) {
+        self.steps += self.all.len();
+    }
+
     pub(super) fn is_exhausted(&self) -> bool {
         self.steps >= MOST_STEPS
     }

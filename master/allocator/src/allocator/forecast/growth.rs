@@ -7,7 +7,7 @@ use tender_protocol::Waiting;
 use tender_protocol::messages::autoscale::Group;
 
 use super::bins::{Bin, Bins, Item};
-use super::gangs::{Domains, Source};
+use super::gangs::{self, Source, Supplier};
 use super::pending::PendingDemand;
 use super::{Forecast, WorkerGroup};
 use crate::account::Account;
@@ -81,35 +81,29 @@ impl<'a> Growth<'a> {
         let suits_a_worker =
             |&(item, _): &(Item<'_>, u64)| workers().any(|worker| item.capacity_of(worker) > 0);
         demand.members.iter().any(suits_a_worker)
-            && (!demand.is_gang || self.domains(demand).best_for(demand).is_some())
+            && (!demand.is_gang || gangs::could_hold(demand, self.suppliers()))
     }
 
-    /// All that the cluster could come to have, by the gang's domains.
-    fn domains(&self, gang: &PendingDemand<'_>) -> Domains<'a> {
-        let mut domains = Domains::default();
-        for supply in self.supplies {
-            domains.add(
-                gang,
-                &supply.template,
-                Source::New(supply.settings.addable, self.still_addable(supply)),
-            );
-        }
-        let (in_service, draining) = (self.bins.all.iter(), self.draining.iter());
-        for (bin, is_draining) in in_service.map(|bin| (bin, false)).chain(draining.map(|bin| (bin, true))) {
-            let source = if is_draining {
-                Source::Draining
-            } else {
-                Source::InService(bin.free_slots(gang.members[0].0))
-            };
-            domains.add(gang, bin.account, source);
-        }
-        domains
+    /// All that the cluster could come to have.
+    fn suppliers(&self) -> impl Iterator<Item = Supplier<'a, '_>> + Clone {
+        let new = |supply: &'a Supply<'a>| {
+            (&supply.template, Source::New(supply.settings.addable, self.still_addable(supply)))
+        };
+        let in_service = self.bins.all.iter().map(|bin| (bin.account, Source::InService(bin)));
+        self.supplies
+            .iter()
+            .map(new)
+            .chain(in_service)
+            .chain(self.draining.iter().map(|bin| (bin.account, Source::Draining)))
     }
 
     /// Packs one demand, adding workers as far as the maximums allow, and counts those that are lacking.
     fn make_room(&mut self, demand: &PendingDemand<'_>, forecast: &mut Forecast) {
-        let has_domain = demand.members[0].0.topology.same.is_some();
-        let domain = has_domain.then(|| self.domains(demand).best_for(demand)).flatten();
+        let mut domain = None;
+        if demand.topology().same.is_some() && !self.bins.is_exhausted() {
+            self.bins.count_a_look_at_each();
+            domain = gangs::best_domain(demand, self.suppliers());
+        }
         for &(item, count) in &demand.members {
             let item = Item { domain, ..item };
             let mut left = self.bins.fill(item, count, |_| true);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tender_protocol::{Amount, FrameworkId, Kind, Quantities, Time, User, Waiting};
+use tender_protocol::{Amount, FrameworkId, Kind, Quantities, Time, Topology, User, Waiting};
 
 use super::Forecast;
 use super::bins::Item;
@@ -26,6 +26,14 @@ pub(super) struct PendingDemand<'a> {
 }
 
 impl<'a> PendingDemand<'a> {
+    pub(super) fn topology(&self) -> &'a Topology {
+        self.members[0].0.topology
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.members.iter().map(|(_, count)| count).sum()
+    }
+
     /// The demand's place in the order of packing. What few groups suit goes first, since its workers are needed in any
     /// case and others can use the room beside it. The framework's id has no part, so who came first makes no difference.
     fn turn(&self, growth: &Growth<'_>) -> impl Ord + use<'a> {

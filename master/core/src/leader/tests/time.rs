@@ -129,9 +129,14 @@ fn past_use_outlasts_an_election() {
 #[test]
 fn a_policy_that_an_older_master_could_not_read_waits_for_the_upgrade() {
     let mut harness = Harness::of_version(Version::FIRST);
-    for (text, is_taken) in
-        [("half_life = '1d'", false), ("users.bo.max = '5%'", false), ("order = 'fifo'", true)]
-    {
+    for (text, is_taken) in [
+        ("half_life = '1d'", false),
+        ("users.bo.max = '5%'", false),
+        ("gpu_sharing = 'all'", false),
+        ("placement = 'fragment-aware'", false),
+        ("placement = 'spread'", true),
+        ("order = 'fifo'", true),
+    ] {
         assert_eq!(harness.apply("operator", text).is_ok(), is_taken, "{text}");
     }
 }
