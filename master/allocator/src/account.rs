@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{
-    Attributes, Constraint, FrameworkId, Kind, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Time,
-    Topology, User, Version,
+    Amount, Attributes, Constraint, FrameworkId, Kind, Name, OfferId, PoolPath, Quantities, Resources,
+    TaskId, Time, Topology, User, Version,
 };
 
 use crate::Reservations;
@@ -70,6 +70,15 @@ pub(crate) struct Account {
     gpu_parts: BTreeSet<(u32, PoolPath)>,
     /// A view for pools without reservations, and then one for each pool with some. Empty if nothing is reserved.
     views: Vec<View>,
+    /// What [`Account::has_shifted`] last saw.
+    seen: Seen,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// How much of each GPU was in each view, by the view's index and the GPU's number.
+    gpus: BTreeMap<(usize, u32), Amount>,
+    set_aside: BTreeMap<FrameworkId, Resources>,
 }
 
 /// The agent as the frameworks of one pool see it, without what is reserved for others.
@@ -97,6 +106,7 @@ impl Account {
             holdings: Holdings::new(),
             gpu_parts: BTreeSet::new(),
             views: Vec::new(),
+            seen: Seen::default(),
         }
     }
 
@@ -149,6 +159,20 @@ impl Account {
             capacity: all.clone().without(&when_idle.withheld(pool)),
         };
         self.views = [None].into_iter().chain(reservations.pools().into_iter().map(Some)).map(view).collect();
+    }
+
+    /// Whether somebody may have more here than at the last call. That can happen although no task has ended, as holds
+    /// and reservations do not always keep the same devices.
+    pub(crate) fn has_shifted(&mut self) -> bool {
+        let views = self.views.iter().enumerate();
+        let gpus = views.flat_map(|(index, view)| {
+            view.available.gpus().map(move |(number, amount)| ((index, number), amount))
+        });
+        let now = Seen { gpus: gpus.collect(), set_aside: self.set_aside.clone() };
+        let before = std::mem::replace(&mut self.seen, now);
+        let is_still_held = |(id, held)| self.set_aside.get(id).is_some_and(|now| now.contains(held));
+        self.seen.gpus.iter().any(|(key, amount)| before.gpus.get(key) < Some(amount))
+            || !before.set_aside.iter().all(is_still_held)
     }
 
     /// What is kept from a framework in this pool, or will be once it is free.

@@ -79,6 +79,8 @@ pub(crate) struct Ledger {
     /// On how many agents each pool has something reserved.
     reserved_for: Tally<PoolPath>,
     volumes: BTreeMap<VolumeId, AgentId>,
+    /// The agents whose held capacity, or views of GPUs, have changed since [`Ledger::take_shifted`].
+    updated: BTreeSet<AgentId>,
 }
 
 impl Ledger {
@@ -341,6 +343,7 @@ impl Ledger {
         let taken = self.take_available(framework, agent, resources);
         if !taken.is_empty() {
             self.change(agent, |account| *account.set_aside.entry(framework).or_default() += &taken);
+            self.updated.insert(agent);
         }
         taken
     }
@@ -350,6 +353,7 @@ impl Ledger {
         self.change(agent, |account| {
             give_back(&mut account.set_aside, framework, resources, &mut account.free);
         });
+        self.updated.insert(agent);
     }
 
     /// What the framework could be given on the agent now.
@@ -415,6 +419,16 @@ impl Ledger {
             .map(|(framework, resources)| (self.pools.get(&framework), resources.clone()))
             .collect();
         self.accounts.modify(agent, |account| account.update_views(&held, &self.pools));
+
+        if self.accounts[&agent].spec.total.gpus().next().is_some() {
+            self.updated.insert(agent);
+        }
+    }
+
+    /// The agents on which somebody may have more than at the last call.
+    pub(crate) fn take_shifted(&mut self) -> impl Iterator<Item = AgentId> {
+        let updated = std::mem::take(&mut self.updated).into_iter();
+        updated.filter(|agent| self.accounts.get_mut(agent).is_some_and(Account::has_shifted))
     }
 
     /// What the held capacity on the agent will amount to once it has all been gathered.

@@ -53,7 +53,7 @@ impl Allocator {
                         break;
                     }
                 }
-                None if self.start_new_rounds() || self.backfill(&mut pass) => {}
+                None if self.start_new_rounds() || self.backfill(&mut pass) || self.has_grown() => {}
                 None => {
                     self.scan_throttle.end_pass(now);
                     self.resumes = None;
@@ -73,10 +73,17 @@ impl Allocator {
         }
     }
 
+    /// Whether some agent has gained capacity of which those who wait have yet to hear.
+    fn has_grown(&mut self) -> bool {
+        self.grown.extend(self.ledger.take_shifted());
+        !self.grown.is_empty()
+    }
+
     /// Lets claims, holds and parked frameworks know of the agents that have gained capacity.
     fn use_freed_capacity(&mut self, pass: &mut Pass) {
-        while !self.grown.is_empty() {
+        while self.has_grown() {
             self.fill_claims(pass);
+            self.grown.extend(self.ledger.take_shifted());
             let mut woken = BTreeSet::new();
             for agent in std::mem::take(&mut self.grown) {
                 let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) else { continue };
@@ -202,12 +209,6 @@ impl Allocator {
         }
         self.reindex(agent);
         self.changes += 1;
-        // A part can shift which devices a reservation keeps, and so open one to others.
-        if request.has_gpu_parts()
-            && self.ledger.account(agent).is_some_and(|account| !account.spec.reservations.is_empty())
-        {
-            self.grown.insert(agent);
-        }
 
         let framework = self.frameworks.get_mut(&id).expect("only a framework that exists is served");
         let node = framework.node;

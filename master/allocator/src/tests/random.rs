@@ -313,7 +313,8 @@ fn the_books_balance_and_nothing_that_fits_waits() {
 
 #[test]
 fn the_books_balance_with_parts_of_gpus_and_topologies() {
-    play(true, &[]);
+    // In these a hold or a reservation moves to another device.
+    play(true, &[296, 846, 4117]);
 }
 
 fn play(has_gpus: bool, rare: &[u64]) {
