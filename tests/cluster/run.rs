@@ -39,7 +39,7 @@ fn a_task_has_an_environment_of_its_own() {
     let _daemons = [scratch.master(""), scratch.agent("a1", "--env SITE=here --env BOTH=agent")];
     let output = scratch.ok("tender run --env BOTH=task --resources ports:2 -- env");
     let names: Vec<_> = sorted(&output).into_iter().map(|line| line.split_once('=').unwrap().0).collect();
-    let expected = "BOTH HOME LOGNAME OMP_NUM_THREADS PATH PORT0 PORT1 SITE TENDER_ATTEMPT TENDER_CPUS TENDER_MEM TENDER_SANDBOX \
+    let expected = "BOTH HOME LOGNAME OMP_NUM_THREADS PATH PORT0 PORT1 SITE TENDER_ATTEMPT TENDER_CPUS TENDER_GPUS TENDER_MEM TENDER_SANDBOX \
         TENDER_TASK_COUNT TENDER_TASK_ID TENDER_TASK_INDEX TMPDIR USER";
     assert_eq!(names.join(" "), expected);
     for line in ["BOTH=task", "PORT1=31001", "TENDER_TASK_COUNT=1", "TENDER_TASK_INDEX=0"] {

@@ -17,7 +17,7 @@ fn a_bad_flag_is_named() {
         ("tender-master --dir m --agent-timeout 0s", "above zero"),
         ("tender-master --dir m --policy absent.toml", "cannot use the policy file absent.toml"),
         ("tender run --local --mem lots -- true", "mem must be a size"),
-        ("tender run --local --gpus 0.5 -- true", "gpus must be a whole number"),
+        ("tender run --local --gpus 1.5 -- true", "a part of one GPU or a whole number"),
         ("tender run --local --grace 2h -- true", "at most 1h"),
         ("tender run --local --pool a//b -- true", "is not a pool"),
         ("tender-master --dir m --history-size lots", "--history-size"),

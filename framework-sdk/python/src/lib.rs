@@ -34,7 +34,7 @@ mod native {
     #[pymodule_export]
     use crate::scheduler::Scheduler;
     #[pymodule_export]
-    use crate::specs::{Files, local_environment};
+    use crate::specs::{Files, local_environment, round_gpus};
     #[pymodule_export]
     use crate::values::Pieces;
 

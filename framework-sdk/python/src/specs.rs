@@ -95,10 +95,16 @@ fn as_text(value: &Bound<'_, PyAny>) -> PyResult<String> {
     value.str()?.extract()
 }
 
+/// Rounds down to thousandths, so that six tasks of `1 / 6` fit one device, but never to none.
+#[pyfunction]
+pub(crate) fn round_gpus(gpus: f64) -> f64 {
+    if gpus > 0.0 { (gpus * 1000.0 + 1e-6).floor().max(1.0) / 1000.0 } else { gpus }
+}
+
 impl DemandSpec {
     pub(crate) fn build(self) -> PyResult<Demand> {
         let shape: Resources =
-            parse(&format!("cpus:{:.3};mem:{};gpus:{:.3}", self.cpus, self.mem, self.gpus))?;
+            parse(&format!("cpus:{:.3};mem:{};gpus:{}", self.cpus, self.mem, round_gpus(self.gpus)))?;
         let mut demand = Demand::new(self.tasks, shape.overridden_by(&self.resources).map_err(raise)?);
         for constraint in &self.constraints {
             demand = demand.constraint(parse(constraint)?);

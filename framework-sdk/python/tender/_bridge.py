@@ -74,7 +74,7 @@ class Bridge:
         python = os.fspath(options.python or (sys.executable if options.image is None else "python3"))
         self.send(
             "define",
-            resources=f"cpus:{options.cpus:.3f};mem:{options.mem};gpus:{options.gpus:.3f}",
+            resources=f"cpus:{options.cpus:.3f};mem:{options.mem};gpus:{_native.round_gpus(options.gpus)}",
             constraints=list(options.constraints),
             command=[python, "-c", source],
             env={**dict(_native.local_environment() if options.here else ()), **env, **options.env},

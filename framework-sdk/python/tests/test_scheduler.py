@@ -54,6 +54,14 @@ def test_a_gang_starts_whole(cluster):
         assert {next_of(scheduler, tender.Status, state="finished").task for _ in tasks} == set(tasks)
 
 
+def test_six_sixths_fit_one_gpu_and_a_gang_keeps_to_one_agent():
+    with tender.LocalCluster(agents=2, resources="cpus:6;mem:4GiB;gpus:1") as cluster:
+        with tender.Scheduler("parts", cluster=cluster) as scheduler:
+            scheduler.declare_gang(tender.Demand(6, gpus=1 / 6), same="name")
+            members = next_of(scheduler, tender.GangOffer).members
+            assert (len({member.agent_name for member in members}), members[0].resources["gpus"]) == (1, 0.166)
+
+
 def test_a_framework_over_its_share_is_told(cluster):
     with tender.Scheduler("first") as first, tender.Scheduler("second", pool="other") as second:
         first.declare(tender.Demand(6))

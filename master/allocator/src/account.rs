@@ -9,7 +9,7 @@ use tender_protocol::{
 
 use crate::Reservations;
 use crate::amounts::{minus, sum};
-use crate::reservations::Holdings;
+use crate::reservations::{Holdings, Idle};
 
 /// What the allocator needs to know of an agent.
 #[derive(Clone, Debug)]
@@ -155,7 +155,7 @@ impl Account {
         let when_idle = reservations.idle(&Holdings::new());
         let view = |pool: Option<&PoolPath>| View {
             pool: pool.cloned(),
-            available: self.free.clone().without(&self.on_own_gpus(now.withheld(pool), pool)),
+            available: self.free.clone().without(&self.located_withheld(&now, pool)),
             capacity: all.clone().without(&when_idle.withheld(pool)),
         };
         self.views = [None].into_iter().chain(reservations.pools().into_iter().map(Some)).map(view).collect();
@@ -177,25 +177,51 @@ impl Account {
 
     /// What is kept from a framework in this pool, or will be once it is free.
     pub(crate) fn withheld(&self, pool: Option<&PoolPath>) -> Resources {
-        self.on_own_gpus(self.spec.reservations.idle(&self.holdings).withheld(pool), pool)
+        self.located_withheld(&self.spec.reservations.idle(&self.holdings), pool)
     }
 
-    /// Puts the GPUs that are withheld from a pool on the devices that their owners use already, as far as those are free.
-    fn on_own_gpus(&self, withheld: Resources, from: Option<&PoolPath>) -> Resources {
+    /// What is withheld from a pool, with each reservation's GPUs on the devices that its own pool uses already, as far
+    /// as those are free.
+    fn located_withheld(&self, idle: &Idle<'_>, from: Option<&PoolPath>) -> Resources {
+        let withheld = idle.withheld(from);
         if self.gpu_parts.is_empty() {
             return withheld;
         }
-        let is_owners = |number| {
-            let mut holders = self.gpu_parts.iter().filter(|(other, _)| *other == number);
-            holders.any(|(_, holder)| self.spec.reservations.keeps_gpus(holder, from))
-        };
-        let (mut left, mut located) = (withheld.get(&Kind::Gpus), Resources::default());
-        for (number, free) in self.free.gpus().filter(|&(number, _)| is_owners(number)) {
-            located += &Resources::default().with(Kind::Gpus, free.min(left)).on_gpus(&[number]);
-            left = left - free;
+        let (mut free, mut located) = (BTreeMap::from_iter(self.free.gpus()), Resources::default());
+        for (pool, mut left) in idle.withheld_gpus(from) {
+            for (number, _) in self.gpu_parts.iter().filter(|(_, holder)| holder.is_within(pool)) {
+                let Some(room) = free.get_mut(number) else { continue };
+                let part = left.min(*room);
+                located += &Resources::default().with(Kind::Gpus, part).on_gpus(&[*number]);
+                (*room, left) = (*room - part, left - part);
+            }
         }
-        located += &withheld.with(Kind::Gpus, left);
+        let elsewhere = withheld.get(&Kind::Gpus) - located.get(&Kind::Gpus);
+        located += &withheld.with(Kind::Gpus, elsewhere);
         located
+    }
+
+    /// The free GPUs that a hold keeps while none will do for `wanted`. Which device will be the first to is not known, so
+    /// none may fill up again, but for those whose tasks' time limits put them after another.
+    pub(crate) fn gpus_to_hold(&self, free: &Resources, wanted: &Resources) -> Resources {
+        let mut ends = Vec::from_iter(self.ends.values());
+        ends.sort_by_key(|(by, _)| *by);
+        let (mut later, mut first) = (free.clone(), None);
+        for (_, freed) in ends {
+            later += freed;
+            if first.is_none() && later.gpus_suffice_for(wanted) > 0 {
+                first = Some(later.gpus_toward(wanted));
+            }
+        }
+        let is_needless = |number| {
+            first.as_ref().is_some_and(|first| first.gpus().all(|(other, _)| other != number))
+                && later.gpus().any(|(other, amount)| other == number && amount.is_whole())
+        };
+        let mut kept = Resources::default();
+        for (number, amount) in free.gpus().filter(|&(number, _)| !is_needless(number)) {
+            kept += &Resources::default().with(Kind::Gpus, amount).on_gpus(&[number]);
+        }
+        kept
     }
 
     /// Takes what a pool would give up out of `holdings`. Returns the part that would go back to reservations which

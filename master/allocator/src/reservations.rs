@@ -62,15 +62,6 @@ impl Reservations {
         self.resources.iter().map(|(pool, _)| pool)
     }
 
-    /// Whether GPUs are reserved that the one pool may use, and the other may not.
-    pub(crate) fn keeps_gpus(&self, of: &PoolPath, from: Option<&PoolPath>) -> bool {
-        self.resources.iter().any(|(pool, reserved)| {
-            reserved.get(&Kind::Gpus) > Amount::ZERO
-                && of.is_within(pool)
-                && !from.is_some_and(|from| from.is_within(pool))
-        })
-    }
-
     pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeId> {
         self.volumes.keys().copied()
     }
@@ -109,6 +100,13 @@ impl Idle<'_> {
             left -= unused;
         }
         self
+    }
+
+    /// The GPUs among what is [withheld](Idle::withheld), by the pool of each reservation.
+    pub(crate) fn withheld_gpus(&self, from: Option<&PoolPath>) -> impl Iterator<Item = (&PoolPath, Amount)> {
+        let all =
+            self.of.pools_with_resources().zip(self.amounts.iter().map(|unused| unused.get(&Kind::Gpus)));
+        all.filter(move |(pool, _)| !from.is_some_and(|from| from.is_within(pool)))
     }
 
     /// What a framework in this pool may not have, although no task or offer has it either.

@@ -160,6 +160,20 @@ fn many_agents_are_painted_and_paged() {
 
 #[test]
 #[ignore = "needs chromium"]
+fn an_agents_page_shows_who_has_each_gpu() {
+    let scratch = Scratch::new();
+    let _daemons = [scratch.master(""), scratch.agent("a1", "--resources cpus:4;mem:4096;gpus:2")];
+    let _holder = scratch.sleepers("evaluate", "--gpus 0.25");
+    let mut browser = signed_in(&scratch);
+    browser.press("g a");
+    browser.await_text("tbody tr:first-child", "ag-1");
+    browser.focus("tbody a");
+    browser.press("Enter");
+    browser.await_text("main", "evaluate of root: 0.25");
+}
+
+#[test]
+#[ignore = "needs chromium"]
 fn another_site_can_neither_act_nor_read_through_a_signed_in_browser() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let site = Server::start(|_, _| answer("200 OK\r\ncontent-type: text/html", b"<h1>Elsewhere</h1>"));

@@ -98,6 +98,10 @@ impl Checkup {
         checkup
     }
 
+    pub(super) fn lists(&self, uuid: &str) -> bool {
+        self.rows.contains_key(uuid)
+    }
+
     /// A GPU's memory in MiB, or why it is of no use.
     pub(super) fn of(&self, uuid: &str) -> Result<Option<u64>, String> {
         let said = |what: &String| format!("nvidia-smi says: {what}");

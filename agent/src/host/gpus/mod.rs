@@ -28,6 +28,8 @@ struct Gpu {
     card: Option<Card>,
     memory_mib: Option<u64>,
     fault: Option<String>,
+    /// Whether the driver reaches it at all, so that CUDA gives it a number, faulty or not.
+    is_counted: bool,
 }
 
 impl Gpus {
@@ -50,7 +52,14 @@ impl Gpus {
                 Some(None) => Err("the driver has not been able to start it".into()),
                 Some(Some(uuid)) => checkup.map_or(Ok(None), |checkup| checkup.of(uuid)),
             };
-            Gpu { card: card.cloned(), memory_mib: health.clone().ok().flatten(), fault: health.err() }
+            let uuid = card.and_then(|card| card.uuid.as_deref());
+            let is_counted = uuid.is_some_and(|uuid| checkup.is_none_or(|checkup| checkup.lists(uuid)));
+            Gpu {
+                is_counted,
+                card: card.cloned(),
+                memory_mib: health.clone().ok().flatten(),
+                fault: health.err(),
+            }
         };
         Gpus { all: bus_ids.iter().map(assess).collect(), offered }
     }
@@ -117,8 +126,8 @@ impl Gpus {
     /// CUDA numbers only the GPUs that it can open. UUIDs would need no such care, but common launchers crash on them.
     pub(crate) fn variables(&self, numbers: &[u32], is_kept: bool) -> Vec<(String, String)> {
         let own = Vec::from_iter(self.cards(numbers));
-        let working = self.all.iter().filter(|gpu| gpu.fault.is_none()).filter_map(|gpu| gpu.card.as_ref());
-        let openable = if is_kept { own.clone() } else { working.collect() };
+        let counted = self.all.iter().filter(|gpu| gpu.is_counted).filter_map(|gpu| gpu.card.as_ref());
+        let openable = if is_kept { own.clone() } else { counted.collect() };
         let place = |card: &&Card| openable.iter().filter(|other| other.bus_id < card.bus_id).count() as u32;
         let mut seen = if self.are_detected() { own.iter().map(place).collect() } else { numbers.to_vec() };
         seen.sort_unstable();

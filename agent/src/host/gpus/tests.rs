@@ -53,6 +53,8 @@ fn cuda_is_given_the_numbers_that_hold_inside_the_task() {
     let visible = |gpus: &Gpus, numbers: &[u32], is_kept| gpus.variables(numbers, is_kept).remove(0).1;
     assert_eq!([true, false].map(|is_kept| visible(&gpus, &[2, 3], is_kept)), ["0,1", "0,2"]);
     assert_eq!(visible(&gpus, &[], true), "");
+    let faulty = assess("ab", "ab", Some("GPU-a, 1, [Unknown Error]\nGPU-b, 1, 30"), None);
+    assert_eq!(visible(&faulty, &[1], false), "1");
     assert_eq!(visible(&assess("", "", None, Some(4)), &[1, 3], true), "1,3");
     assert_eq!(Gpus::default().variables(&[], true), []);
 }

@@ -8,6 +8,7 @@ use tender_protocol::{
 };
 
 use super::held_capacity::{Place, tasks_in};
+use super::pass::Pass;
 use super::{Allocator, StaleOffer};
 use crate::framework::{DeclaredDemand, GangState};
 use crate::ledger::{self, Offer, Shortfall};
@@ -209,9 +210,11 @@ impl Allocator {
     }
 
     /// Places for the whole gang in what is free. Capacity for even one member starts the gang's timeout.
-    pub(super) fn place_gang(&mut self, id: FrameworkId, gang: DemandId, now: Time) -> Option<Vec<Place>> {
-        let rests_until = self.gang_mut(id, gang)?.rests_until;
-        if rests_until > now {
+    pub(super) fn place_gang(&mut self, id: FrameworkId, gang: DemandId, pass: &Pass) -> Option<Vec<Place>> {
+        let (now, is_borrowing) = (pass.now, pass.lent_for.is_some());
+        let &mut GangState { rests_until, deadline, .. } = self.gang_mut(id, gang)?;
+        // No gang may run out of time while there is capacity for it.
+        if rests_until > now && !is_borrowing && deadline.is_none_or(|at| at > rests_until) {
             self.alarms.insert((rests_until, id));
             return None;
         }
@@ -222,7 +225,7 @@ impl Allocator {
 
         let state = self.gang_mut(id, gang)?;
         state.placed = tasks_in(&places);
-        if state.placed < size {
+        if state.placed < size && !is_borrowing {
             state.rests_until = now + rest;
         }
         if let (1.., None, Some(timeout)) = (state.placed, state.deadline, state.timeout) {

@@ -165,9 +165,12 @@ impl Allocator {
         let free = self.ledger.available(id, place.agent).expect("the agent has an account");
         let mut taken = portion(&place.resources, free);
         place.got = taken.quantities().clone();
-        // Which device will be the first to do is not known, so until one does, none may fill up again.
-        if !taken.is_empty() && free.gpus_suffice_for(&place.resources) == 0 {
-            taken = taken.with_gpus_of(free);
+        if let Some(account) = self.ledger.account(place.agent)
+            && !taken.is_empty()
+            && free.gpus_suffice_for(&place.resources) == 0
+        {
+            taken = taken.with(Kind::Gpus, Amount::ZERO);
+            taken += &account.gpus_to_hold(free, &place.resources);
         }
         place.gathered = self.ledger.set_aside(id, place.agent, &taken);
         self.reindex(place.agent);

@@ -11,7 +11,7 @@ use super::backfill::SHORT;
 use super::contention::Hosts;
 use super::held_capacity::HeldCapacity;
 use super::units::DemandUnit;
-use crate::amounts::plus;
+use crate::amounts::{plus, sum};
 use crate::shapes::Requirements;
 
 /// The most by which a suggested time limit is below what is lent, which shrinks while the user submits again.
@@ -94,7 +94,7 @@ impl Allocator {
         Some(Waiting::HeldForAnother {
             agent: self.ledger.account(agent)?.spec.name.clone(),
             framework: self.frameworks.get(&held.framework)?.spec.name.clone(),
-            held: held.got(),
+            held: sum(held.places.iter().map(|place| place.gathered.quantities())),
             lends_for,
         })
     }

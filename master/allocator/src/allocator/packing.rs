@@ -39,7 +39,8 @@ impl<'a> Vacancy<'a> {
 
     /// How many members of this shape the room could hold.
     pub(super) fn slots(&self, unit: &DemandUnit<'_>, shape: &Resources) -> u64 {
-        tasks_within(shape, &self.room).min(if unit.topology.one_per_agent { 1 } else { unit.size() })
+        let slots = tasks_within(shape, &self.room);
+        if unit.topology.one_per_agent { slots.min(1) } else { slots }
     }
 }
 

@@ -187,7 +187,7 @@ impl Allocator {
         let framework = &self.frameworks[&id];
         let declared = &framework.demands[&demand];
         if let Some(gang) = declared.gang {
-            let Some(places) = self.place_gang(id, gang, pass.now) else { return false };
+            let Some(places) = self.place_gang(id, gang, pass) else { return false };
             return self.offer_places(id, &places, pass);
         }
         let shape = self.shapes.requirements(declared.shape).quantities();

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Amount, FrameworkId, Kind, PoolPath, Quantities, Time, limits};
+use tender_protocol::{AgentId, Amount, FrameworkId, Kind, PoolPath, Quantities, Resources, Time, limits};
 
 use super::Allocator;
 use super::units::{DemandUnit, Members};
@@ -157,7 +157,11 @@ impl<'a> Review<'a> {
         agent: AgentId,
         account: &Account,
     ) -> Quantities {
-        let mut free = task.requirements.available(account).quantities().clone();
+        let available = task.requirements.available(account);
+        let mut free = available.quantities().clone();
+        if available.has_gpu_parts() && task.resources.get(&Kind::Gpus) > Amount::ZERO {
+            free.set(Kind::Gpus, usable_gpus(available, task.resources));
+        }
         if unit.is_gang {
             let hold = self.allocator.holds.get(unit.framework, unit.demand);
             for place in
@@ -227,6 +231,17 @@ impl<'a> Review<'a> {
         let Some(taker) = tree.branch(waiter, holder).last() else { return false };
         shares.fullness_with(giver, &minus(shares.held(giver), given))
             >= shares.fullness_with(taker, &plus(shares.held(taker), shape))
+    }
+}
+
+/// How much of the free GPUs counts toward such tasks. The rest is in parts that are too small, or another user's.
+fn usable_gpus(free: &Resources, task: &Resources) -> Amount {
+    let each = task.get(&Kind::Gpus);
+    match free.gpus_suffice_for(task) {
+        0 => Some(free.gpus_toward(task).get(&Kind::Gpus))
+            .filter(|&nearest| nearest < each)
+            .unwrap_or_default(),
+        times => Amount::from_milli(times * each.milli()),
     }
 }
 

@@ -66,3 +66,23 @@ fn unlike_parts_of_gpus_are_arranged_in_the_offer_and_again_in_its_answer() {
         Vec::from_iter(grants.unwrap().unwrap().iter().flat_map(Resources::gpus).map(|(number, _)| number));
     assert_eq!(devices, [0, 0, 1, 1, 0, 1]);
 }
+
+#[test]
+fn a_gang_that_has_looked_at_many_agents_in_vain_rests_and_then_finds_what_came_free() {
+    let mut cluster = Cluster::new();
+    let mut add = |number: u64| {
+        let attributes = parse(&format!("rack:{}", number % 400));
+        cluster.agent_from(AgentSpec { attributes, ..agent_spec(&format!("a{number}"), "cpus:1") })
+    };
+    for number in 0..=400 {
+        add(number);
+    }
+    let other = cluster.framework("p", Demand { constraints: vec![parse("rack=0")], ..demand("cpus:1", 1) });
+    cluster.fill();
+    cluster.gang(&[("cpus:1".into(), 2)], Topology { same: Some(parse("rack")), one_per_agent: false });
+    assert_eq!(cluster.offers(), []);
+    cluster.end_oldest(other);
+    assert_eq!(cluster.allocator.allocate(cluster.now), []);
+    cluster.wait(Duration::from_millis(10));
+    assert_eq!(cluster.offers().len(), 2);
+}

@@ -50,3 +50,18 @@ fn a_change_of_policy_opens_a_device_to_others_and_closes_it_to_all() {
     cluster.fill();
     assert_eq!(cluster.running(), [2, 0]);
 }
+
+#[test]
+fn a_surplus_is_asked_for_although_enough_is_free_in_parts() {
+    for (user, part) in [("ana", "gpus:0.5"), ("bo", "gpus:0.25")] {
+        let mut cluster = Cluster::new();
+        cluster.agent("gpus:2");
+        let holder = cluster.hungry("a", "gpus:0.6");
+        cluster.fill();
+        let spec = FrameworkSpec { user: parse(user), ..framework_spec(FrameworkId(1), "b") };
+        cluster.framework_from(spec, demand(part, 9));
+        cluster.wait(Duration::from_secs(1));
+        assert_eq!(cluster.offers(), []);
+        assert!(cluster.surpluses.get(&holder).is_some_and(|surplus| !surplus.is_empty()), "{user}");
+    }
+}

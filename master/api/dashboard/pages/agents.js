@@ -4,7 +4,7 @@ import { change, confirm } from "../actions.js";
 import { get, isOperator, list, path } from "../api.js";
 import { h } from "../dom.js";
 import { choice, menuFilter, tabs, textFilter } from "../filters.js";
-import { label, mainKinds, moment } from "../format.js";
+import { label, mainKinds, moment, sum } from "../format.js";
 import { heatMap } from "../heat-map.js";
 import { badge, card, empty, facts, heading, link, meter, name, noRows, pager, table } from "../widgets.js";
 import { latestTasks } from "./tasks.js";
@@ -27,10 +27,7 @@ const GPU_COLUMNS = [
   {
     title: "Held by",
     class: "prose",
-    cell: ({ holders }) =>
-      holders.map(({ framework, framework_id, user, amount }) =>
-        h("div", null, link("frameworks", framework_id, framework), " of ", name(user), `: ${amount}`),
-      ),
+    cell: holdersOf,
   },
 ];
 
@@ -136,6 +133,15 @@ function columns(kinds) {
 function stateOf({ state, connected, deadline, fault }) {
   const until = state === "draining" && deadline && h("small", null, `until ${moment(deadline)}`);
   return [badge(state === "active" && !connected ? "reconnecting" : state), until, fault && h("small", null, fault)];
+}
+
+/** @param {Gpu} gpu */
+function holdersOf({ holders, used }) {
+  const rest = Math.round(1000 * (used - sum(holders.map((holder) => holder.amount)))) / 1000;
+  const named = holders.map(({ framework, framework_id, user, amount }) =>
+    h("div", null, link("frameworks", framework_id, framework), " of ", name(user), `: ${amount}`),
+  );
+  return [named, rest > 0 && h("div", null, `others: ${rest}`)];
 }
 
 /** @param {Agent} agent */

@@ -85,6 +85,24 @@ fn the_rest_of_a_reserved_gpu_is_kept_on_the_device_that_its_pool_uses() {
 }
 
 #[test]
+fn one_pools_reserved_gpu_is_not_kept_on_the_device_of_another() {
+    let sim = Sim::new(SHARED, "gpus:0.75;gpus(p):0.25;gpus(q):1").job("p", &gpus("0.25", 1));
+    let sim = sim.job("other", &format!("{}, start = '1s'", gpus("0.5", 1)));
+    assert_eq!(sim.job("q", &format!("{}, start = '2s'", gpus("1", 1))).at("3s").running(), [1, 1, 1]);
+}
+
+#[test]
+fn a_hold_keeps_only_the_device_that_is_sure_to_be_free_first() {
+    let limited = |sim: Sim, time| {
+        sim.job("ana", &format!("{}, duration = '{time}s', max_time = '{time}s'", gpus("0.6", 1)))
+    };
+    let sim = [900, 1800].into_iter().fold(Sim::new(SHARED, "gpus:2"), limited);
+    let sim = sim.job("whole", &format!("{}, start = '1s'", gpus("1", 1)));
+    let sim = sim.job("ana", &format!("{}, start = '9s'", gpus("0.4", 2)));
+    assert_eq!((sim.at("10s").running()[3], sim.at("999s").first_starts()[2]), (1, Some(900)));
+}
+
+#[test]
 fn preemption_ends_the_fewest_parts_and_all_on_one_device() {
     let preempted = |policy: &str, wanted| {
         // The newest tasks are on both devices.

@@ -25,6 +25,15 @@ fn a_gang_takes_the_tightest_rack_that_fits() {
 }
 
 #[test]
+fn a_small_gang_leaves_a_large_agent_whole() {
+    let sim = Sim::new("", "gpus:8").agents("gpus:2", "");
+    assert_eq!(
+        sim.job("gang", "resources = 'gpus:1', tasks = 2, gang = true, same = 'name'").at("1s").by_agent(),
+        [0, 2]
+    );
+}
+
+#[test]
 fn why_names_the_rule_that_is_in_the_way() {
     let trouble =
         |sim: Sim, more: &str| sim.job("gang", &format!("{more}, start = '1s'")).at("9s").last_trouble();

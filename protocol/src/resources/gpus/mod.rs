@@ -239,12 +239,6 @@ impl Resources {
         self.with_slices(whole)
     }
 
-    /// These resources with the GPUs of `other` in place of their own.
-    #[must_use]
-    pub fn with_gpus_of(self, other: &Resources) -> Self {
-        self.with_slices(other.named.gpus.slices.iter().cloned())
-    }
-
     /// The amounts, with only as much of the GPUs as one task could ask for.
     pub fn largest_request(&self) -> Quantities {
         let mut amounts = self.quantities.clone();
