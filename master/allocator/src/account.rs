@@ -11,6 +11,9 @@ use crate::Reservations;
 use crate::amounts::{minus, sum};
 use crate::reservations::{Holdings, Idle};
 
+/// How many shifts on one agent are heeded while nothing else changes. Two holds could otherwise displace each other for ever.
+const MOST_SHIFTS: u32 = 8;
+
 /// What the allocator needs to know of an agent.
 #[derive(Clone, Debug)]
 pub struct AgentSpec {
@@ -79,6 +82,8 @@ struct Seen {
     /// How much of each GPU was in each view, by the view's index and the GPU's number.
     gpus: BTreeMap<(usize, u32), Amount>,
     set_aside: BTreeMap<FrameworkId, Resources>,
+    /// The allocator's count of changes, and how many shifts there have been at that count.
+    shifts: (u64, u32),
 }
 
 /// The agent as the frameworks of one pool see it, without what is reserved for others.
@@ -163,16 +168,21 @@ impl Account {
 
     /// Whether somebody may have more here than at the last call. That can happen although no task has ended, as holds
     /// and reservations do not always keep the same devices.
-    pub(crate) fn has_shifted(&mut self) -> bool {
+    pub(crate) fn has_shifted(&mut self, changes: u64) -> bool {
         let views = self.views.iter().enumerate();
         let gpus = views.flat_map(|(index, view)| {
             view.available.gpus().map(move |(number, amount)| ((index, number), amount))
         });
-        let now = Seen { gpus: gpus.collect(), set_aside: self.set_aside.clone() };
+        let earlier = if self.seen.shifts.0 == changes { self.seen.shifts.1 } else { 0 };
+        let now =
+            Seen { gpus: gpus.collect(), set_aside: self.set_aside.clone(), shifts: (changes, earlier) };
         let before = std::mem::replace(&mut self.seen, now);
         let is_still_held = |(id, held)| self.set_aside.get(id).is_some_and(|now| now.contains(held));
-        self.seen.gpus.iter().any(|(key, amount)| before.gpus.get(key) < Some(amount))
-            || !before.set_aside.iter().all(is_still_held)
+        let has_shifted = earlier < MOST_SHIFTS
+            && (self.seen.gpus.iter().any(|(key, amount)| before.gpus.get(key) < Some(amount))
+                || !before.set_aside.iter().all(is_still_held));
+        self.seen.shifts.1 += u32::from(has_shifted);
+        has_shifted
     }
 
     /// What is kept from a framework in this pool, or will be once it is free.

@@ -425,10 +425,12 @@ impl Ledger {
         }
     }
 
-    /// The agents on which somebody may have more than at the last call.
-    pub(crate) fn take_shifted(&mut self) -> impl Iterator<Item = AgentId> {
+    /// The agents on which somebody may have more than at the last call. `changes` is the allocator's count.
+    pub(crate) fn take_shifted(&mut self, changes: u64) -> impl Iterator<Item = AgentId> {
         let updated = std::mem::take(&mut self.updated).into_iter();
-        updated.filter(|agent| self.accounts.get_mut(agent).is_some_and(Account::has_shifted))
+        updated.filter(move |agent| {
+            self.accounts.get_mut(agent).is_some_and(|account| account.has_shifted(changes))
+        })
     }
 
     /// What the held capacity on the agent will amount to once it has all been gathered.

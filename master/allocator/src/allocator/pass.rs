@@ -75,7 +75,7 @@ impl Allocator {
 
     /// Whether some agent has gained capacity of which those who wait have yet to hear.
     fn has_grown(&mut self) -> bool {
-        self.grown.extend(self.ledger.take_shifted());
+        self.grown.extend(self.ledger.take_shifted(self.changes));
         !self.grown.is_empty()
     }
 
@@ -83,7 +83,7 @@ impl Allocator {
     fn use_freed_capacity(&mut self, pass: &mut Pass) {
         while self.has_grown() {
             self.fill_claims(pass);
-            self.grown.extend(self.ledger.take_shifted());
+            self.grown.extend(self.ledger.take_shifted(self.changes));
             let mut woken = BTreeSet::new();
             for agent in std::mem::take(&mut self.grown) {
                 let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) else { continue };

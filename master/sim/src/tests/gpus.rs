@@ -160,8 +160,8 @@ fn random_sim(rng: &mut Rng, policy: &str, agents: &[&str], shapes: &[&str], mor
     sim
 }
 
-fn seeds() -> impl Iterator<Item = Rng> {
-    (0..std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap())).map(Rng::with_seed)
+fn seeds() -> impl Iterator<Item = u64> {
+    0..std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap())
 }
 
 mod random {
@@ -169,11 +169,11 @@ mod random {
 
     #[test]
     fn without_gpus_the_default_placement_is_binpack() {
-        for rng in seeds().take(20) {
+        for seed in seeds().take(20) {
             let play = |policy| {
                 let agents = ["cpus:4;mem:8", "cpus:8;mem:8", "cpus:3;mem:16"];
                 let outcome = random_sim(
-                    &mut rng.clone(),
+                    &mut Rng::with_seed(seed),
                     policy,
                     &agents,
                     &["cpus:1;mem:1", "cpus:2", "mem:3"],
@@ -206,7 +206,9 @@ mod random {
             "gang = true, one_per_agent = true",
             "gang = true, same = 'name', max_time = '40s'",
         ];
-        for (seed, mut rng) in seeds().enumerate() {
+        // In the last, two holds would displace each other for ever.
+        for seed in seeds().chain([312]) {
+            let mut rng = Rng::with_seed(seed);
             let policy = [SHARED, GUARANTEED].map(|line| if rng.bool() { line } else { "" }).concat();
             let sim = random_sim(&mut rng, &policy, &agents, &shapes, &more);
             for job in sim.at_rest().frameworks {
