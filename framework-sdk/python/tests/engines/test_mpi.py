@@ -1,4 +1,4 @@
-"""`tender run --mpi`. The quick test has the MPICH of this Python; the others have Debian's two MPIs, and Open MPI 5."""
+"""`tender run --mpi`. The quick test has the MPICH of this Python; the others have MPICH 4, and Open MPI 4 and 5."""
 
 import os
 import shutil
@@ -10,11 +10,13 @@ from images import libraries_of, write_image
 from sites import command_lines
 from support import until
 
-# `.ci/slow` installs these. Each is the path of `mpirun` or of `mpicc`.
+INSTALLED = Path(__file__).parents[4] / "target/tmp"
+# `.ci/slow` installs these. Each is the path of `mpirun` or of `mpicc`. Debian's MPICH 4.0 is not among them, as over
+# TCP it often hangs in `MPI_Finalize`, under its own `mpirun` too.
 MPIS = {
-    "mpich": "/usr/bin/{}.mpich",
+    "mpich": f"{INSTALLED}/mpich4/bin/{{}}",
     "openmpi": "/usr/bin/{}.openmpi",
-    "openmpi5": f"{Path(__file__).parents[4]}/target/tmp/openmpi5/bin/{{}}",
+    "openmpi5": f"{INSTALLED}/openmpi5/bin/{{}}",
 }
 RUN = ["tender", "run", "--mpi", "--here", "--mem", 200]
 OF_ANOTHER_JOB = {"PMI_RANK": "0", "PMI_SIZE": "1", "PMIX_RANK": "0", "PMIX_NAMESPACE": "other"}
@@ -73,7 +75,7 @@ def test_a_rank_that_fails_ends_the_job_with_its_status(site, mpi, deed, status)
 
 def test_ranks_run_in_an_image(site):
     mpi = Mpi("mpich", site.work)
-    binaries = ["/bin/sh", "/usr/bin/mpirun.mpich", "/usr/bin/hydra_pmi_proxy", mpi.program]
+    binaries = ["/bin/sh", *map(MPIS["mpich"].format, ["mpirun", "hydra_pmi_proxy"]), mpi.program]
     paths = [*binaries, *libraries_of(*binaries, shutil.which("tender")), mpi.program.with_name("mpirun")]
     image = write_image(site.work / "image", paths, {"Env": [f"PATH={mpi.program.parent}:/usr/bin"]})
     out = site.ok("tender", "run", "--mpi", "--image", image, "--count", 4, "--", "ranks")
