@@ -55,11 +55,13 @@ def test_a_gang_starts_whole(cluster):
 
 
 def test_six_sixths_fit_one_gpu_and_a_gang_keeps_to_one_agent():
-    with tender.LocalCluster(agents=2, resources="cpus:6;mem:4GiB;gpus:1") as cluster:
-        with tender.Scheduler("parts", cluster=cluster) as scheduler:
-            scheduler.declare_gang(tender.Demand(6, gpus=1 / 6), same="name")
-            members = next_of(scheduler, tender.GangOffer).members
-            assert (len({member.agent_name for member in members}), members[0].resources["gpus"]) == (1, 0.166)
+    with (
+        tender.LocalCluster(agents=2, resources="cpus:6;mem:4GiB;gpus:1") as cluster,
+        tender.Scheduler("parts", cluster=cluster) as scheduler,
+    ):
+        scheduler.declare_gang(tender.Demand(6, gpus=1 / 6), same="name")
+        members = next_of(scheduler, tender.GangOffer).members
+        assert (len({member.agent_name for member in members}), members[0].resources["gpus"]) == (1, 0.166)
 
 
 def test_a_framework_over_its_share_is_told(cluster):
