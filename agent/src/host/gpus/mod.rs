@@ -11,7 +11,9 @@ use tender_protocol::{Attributes, Name, limits};
 use super::cgroups::Device;
 use driver::Checkup;
 
-pub(crate) use driver::{Card, device_at};
+pub(crate) use driver::Card;
+#[cfg(feature = "remote")]
+pub(crate) use driver::device_at;
 pub(crate) use survey::Surveyor;
 
 /// The machine's GPUs at one moment, by their numbers.
