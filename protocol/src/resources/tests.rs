@@ -36,6 +36,7 @@ fn a_mistake_is_named() {
         ("cpus:1,5", "cpus must be a number"),
         ("mem:8 bananas", "mem must be a size"),
         ("mem:-1GiB", "mem must be a size"),
+        ("gpus:0.0004", "gpus must be 0, or at least 0.001"),
         ("ports:0.5", "ports must be a whole number"),
         ("cpus", "\"cpus\" is not a resource"),
         ("cpus:1;CPUS:2", "cpus is given twice"),

@@ -41,7 +41,16 @@ impl Kind {
             let size = text.parse::<ByteSize>().map_err(|_| invalid!("must be a size, such as 512 or 8GiB"));
             size.and_then(|size| Amount::try_from(size.as_mib()))
         } else {
-            text.parse()
+            text.parse().and_then(|amount: Amount| {
+                // A task whose part of a GPU was rounded away would run without one.
+                let is_rounded_away =
+                    amount.milli() == 0 && text.parse::<f64>().is_ok_and(|units| units > 0.0);
+                if *self == Kind::Gpus && is_rounded_away {
+                    Err(invalid!("must be 0, or at least 0.001"))
+                } else {
+                    Ok(amount)
+                }
+            })
         };
         amount.map_err(|why| invalid!("{self} {why}, not {text:?}"))
     }
