@@ -178,15 +178,15 @@ impl Agent {
             agent.event_loop.attach_keeper().await?;
             environment.mesos.resume();
             let outcome: Result<()> = tokio::select! {
-                            outcome = agent.event_loop.run(&mut agent.inbox) => outcome,
-                            error = uplink::maintain(agent.term, access, disk) => Err(explain(error)),
-                            () = executors::accept(listener, &acceptor) => Ok(()),
-                            () = agent.collector.run() => Ok(()),
-                            recreated = checkup::run(disk) => Err(recreated.into()),
-                            () = monitor::run(disk, uplink.clone()) => Ok(()),
-                            () = offering::follow_gpus(agent.surveyor, agent.without_gpus, disk) => Ok(()),
-            () = stop => Ok(()),
-                        };
+                outcome = agent.event_loop.run(&mut agent.inbox) => outcome,
+                error = uplink::maintain(agent.term, access, disk) => Err(explain(error)),
+                () = executors::accept(listener, &acceptor) => Ok(()),
+                () = agent.collector.run() => Ok(()),
+                recreated = checkup::run(disk) => Err(recreated.into()),
+                () = monitor::run(disk, uplink.clone()) => Ok(()),
+                () = offering::follow_gpus(agent.surveyor, agent.without_gpus, disk) => Ok(()),
+                () = stop => Ok(()),
+            };
 
             // A dismissed agent's tasks have been reported lost, and it will never be back to kill them.
             agent.event_loop.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
