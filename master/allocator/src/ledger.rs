@@ -187,6 +187,15 @@ impl Ledger {
         held.clone().for_tenant(&self.tenant(framework))
     }
 
+    /// What would [come free](Ledger::freed_by) if these offers were declined.
+    pub(crate) fn freed_by_offers<'a>(&self, offers: impl Iterator<Item = &'a Offer>) -> Resources {
+        let mut freed = Resources::default();
+        for offer in offers {
+            freed += &self.freed_by(offer.framework, &offer.resources);
+        }
+        freed
+    }
+
     /// The agents that have reservations, of those on which the framework has tasks or offers.
     pub(crate) fn reserving_agents_of(&self, framework: FrameworkId) -> BTreeSet<AgentId> {
         let agents = self.accounts_of(framework).map(|(agent, _)| agent);

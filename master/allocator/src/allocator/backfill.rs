@@ -74,11 +74,7 @@ impl Allocator {
     /// What borrowers have been offered on an agent, and have yet to answer.
     fn offered_on_loan(&self, account: &Account) -> Resources {
         let offers = account.offers.iter().filter_map(|&offer| self.ledger.offer(offer));
-        let mut lent = Resources::default();
-        for offer in offers.filter(|offer| offer.max_time.is_some()) {
-            lent += &self.ledger.freed_by(offer.framework, &offer.resources);
-        }
-        lent
+        self.ledger.freed_by_offers(offers.filter(|offer| offer.max_time.is_some()))
     }
 
     /// What the framework has gathered in a place, with what is free for it on that agent.

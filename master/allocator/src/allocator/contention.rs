@@ -155,13 +155,7 @@ impl Allocator {
     fn offeree(&self, unit: &DemandUnit<'_>, hosts: &Hosts<'_>) -> Option<FrameworkId> {
         let offers = |agent| self.ledger.offers_on(agent).filter(|offer| offer.framework != unit.framework);
         let first = hosts.some.iter().find_map(|&(agent, _)| offers(agent).next())?;
-        let offered = |agent| {
-            let mut all = Resources::default();
-            for offer in offers(agent) {
-                all += &self.ledger.freed_by(offer.framework, &offer.resources);
-            }
-            all
-        };
+        let offered = |agent| self.ledger.freed_by_offers(offers(agent));
         self.would_fit(unit, hosts.some.iter().map(|&host| (host, offered(host.0))))
             .then_some(first.framework)
     }

@@ -62,6 +62,12 @@ impl DemandUnit<'_> {
     pub(super) fn size(&self) -> u64 {
         self.members.iter().map(|members| members.count).sum()
     }
+
+    /// Whether a search might place more members than are in `places`, which were found greedily. Members that are
+    /// alike fit in any order, so only those after the first kind can have met bad luck.
+    pub(super) fn is_worth_a_search(&self, places: &[Place]) -> bool {
+        (self.members[0].count..self.size()).contains(&tasks_in(places))
+    }
 }
 
 impl Allocator {
@@ -251,7 +257,7 @@ impl Allocator {
         budget: &mut Budget,
     ) -> Vec<Place> {
         let places = self.plan_greedily(unit, strategy, hosts);
-        if !(unit.members[0].count..unit.size()).contains(&tasks_in(&places)) {
+        if !unit.is_worth_a_search(&places) {
             return places;
         }
         let vacancy = |&host @ (agent, account): &Host<'_>| {

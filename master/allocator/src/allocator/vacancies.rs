@@ -25,8 +25,7 @@ impl Allocator {
         let is_plain = self.frameworks[&id].gangs[&gang].topology == Topology::ANY;
         let places = if is_plain { self.place_one_by_one(id, gang) } else { Vec::new() };
         let unit = self.unit(id, gang);
-        // Members that are alike fit in any order, so only those after the first kind can have met bad luck.
-        if is_plain && !(unit.members[0].count..unit.size()).contains(&tasks_in(&places)) {
+        if is_plain && !unit.is_worth_a_search(&places) {
             return (places, Duration::ZERO);
         }
         let declared = |members: &Members<'_>| &self.frameworks[&id].demands[&Some(members.demand)];
