@@ -250,7 +250,7 @@ impl Work {
 
     /// The health that a task has before any check has run.
     pub fn first_health(&self) -> Health {
-        let (Work::Command(process) | Work::Executor(process)) = self else { return Health::Unchecked };
+        let Some(process) = self.process() else { return Health::Unchecked };
         if process.supervision.health_check.is_some() { Health::Starting } else { Health::Unchecked }
     }
 

@@ -1,7 +1,6 @@
 //! A guest: a further process that runs as a task does, for a health check or for `tender exec`.
 
 use std::io;
-
 use std::sync::Arc;
 
 use anyhow::Result;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::limits::RECORDED_COMMAND_BYTES;
 use crate::{
     AgentId, Cost, Invalid, Name, Process, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Time,
-    Work, invalid,
+    invalid,
 };
 
 /// An ended task. Whatever is not known of it is absent.
@@ -94,7 +94,7 @@ impl CommandLine {
     /// A driver's arguments are left out, since the masters promise to keep those sealed and to erase them.
     #[doc(hidden)]
     pub fn of(task: &TaskSpec, previous: Option<&CommandLine>) -> Option<Self> {
-        let (Work::Command(process) | Work::Executor(process)) = &task.work else { return None };
+        let process = task.work.process()?;
         let Process { program, args, .. } = process;
         let args = if task.id.is_driver() { &[][..] } else { args };
         // An image's own command has no program.

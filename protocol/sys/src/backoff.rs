@@ -18,9 +18,13 @@ impl Backoff {
     pub async fn wait(&mut self) {
         let longest = exponential_backoff(Duration::from_millis(20), self.failures.min(6));
         self.failures = self.failures.saturating_add(1);
-        let jitter = random_number() as u8;
-        tokio::time::sleep(longest / 2 + longest * u32::from(jitter) / 512).await;
+        tokio::time::sleep(with_jitter(longest)).await;
     }
+}
+
+/// A random pause from half of this to all of it, so that peers that have failed together do not return together.
+pub fn with_jitter(longest: Duration) -> Duration {
+    longest / 2 + longest * u32::from(random_number() as u8) / 512
 }
 
 /// Repeats an attempt, with a [`Backoff`], while its error is transient and `limit` has not passed. It gives the last

@@ -19,7 +19,7 @@ mod remove;
 mod signals;
 mod space;
 
-pub use backoff::{Backoff, retry_for};
+pub use backoff::{Backoff, retry_for, with_jitter};
 pub use clock::Clock;
 #[cfg(feature = "program")]
 pub use logins::{registry_login, written_login};

@@ -77,7 +77,6 @@ impl Cgroup {
                 Version::V1 => dir.write("cpu.shares", (milli * 1024 / 1000).clamp(2, 262_144))?,
                 Version::V2 => dir.write("cpu.weight", (milli / 10).clamp(1, 10_000))?,
             }
-
             let file = if dir.version == Version::V1 { "cpu.cfs_quota_us" } else { "cpu.max" };
             if limits.caps_cpus {
                 // Version 1 refuses a cap above the parent's, which then holds the task anyway.

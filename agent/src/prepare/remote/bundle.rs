@@ -37,14 +37,7 @@ pub(super) fn make(runtime: PathBuf, image: &Pulled, builder: &SandboxBuilder) -
         let places =
             Places::of(&launch.process, image.defaults.working_dir.as_deref(), |path| root.resolve(path))?;
         furnish(&root, &places, &image.defaults, builder)?;
-        let configuration = spec::configuration(
-            launch,
-            &image.defaults,
-            (&places, &binds),
-            account,
-            &cgroups_path,
-            &preparer.environment,
-        )?;
+        let configuration = spec::configuration(builder, &image.defaults, &places, &binds, &cgroups_path)?;
         fs::write(bundle.join("config.json"), configuration.to_string())?;
         link_layers(&bundle, image.trees())
     };

@@ -17,7 +17,7 @@ use crate::host::accounts::{Account, Credentials};
 use crate::host::binds::BindSource;
 use crate::host::cgroups::{CPU_PERIOD_MICROS, Controller, cpu_quota};
 use crate::host::container::{SANDBOX, SOCKET_DIR, bind_point};
-use crate::host::layout::Layout;
+use crate::prepare::sandbox::SandboxBuilder;
 use crate::remote::images::Defaults;
 
 /// The paths that are masked in a container.
@@ -58,13 +58,14 @@ const ROOT_CAPABILITIES: [&str; 12] = [
 
 /// The `config.json` of a task's container.
 pub(super) fn configuration(
-    launch: &Launch,
+    builder: &SandboxBuilder,
     image: &Defaults,
-    (places, binds): (&Places, &[BindSource]),
-    account: &Account,
+    places: &Places,
+    binds: &[BindSource],
     cgroups_path: &str,
-    environment: &Environment,
 ) -> Result<Value> {
+    let SandboxBuilder { launch, account, preparer, .. } = builder;
+    let environment = &preparer.environment;
     let gpus = Edits::for_cards(&Vec::from_iter(environment.host.gpus().cards(&launch.limits.gpus)));
     let (user, capabilities) = match &account.other {
         Some(Credentials { uid, gid, groups }) => {
@@ -104,7 +105,7 @@ pub(super) fn configuration(
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
         },
-        "mounts": mounts(launch, (places, binds), account, &environment.host.layout, &gpus),
+        "mounts": mounts(builder, places, binds, &gpus),
         "hooks": gpus.hooks(),
         "linux": {
             "namespaces": (["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind}))),
@@ -190,13 +191,8 @@ fn variables(
     all.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-fn mounts(
-    launch: &Launch,
-    (places, binds): (&Places, &[BindSource]),
-    account: &Account,
-    layout: &Layout,
-    gpus: &Edits,
-) -> Vec<Value> {
+fn mounts(builder: &SandboxBuilder, places: &Places, binds: &[BindSource], gpus: &Edits) -> Vec<Value> {
+    let (launch, layout) = (&builder.launch, &builder.preparer.environment.host.layout);
     let special = |destination, kind, options: &str| {
         let options: Vec<_> = options.split(',').collect();
         json!({"destination": destination, "type": kind, "source": kind, "options": options})
@@ -224,10 +220,9 @@ fn mounts(
     all.extend(places.mounts.iter().map(|(place, content)| match *content {
         Content::Sandbox => bind(place, &layout.sandbox(launch.task), "rw"),
         Content::Volume(volume) => bind(place, &layout.volume(volume), "rw"),
-
         Content::Bind(number) => {
             let source = bind_point(&layout.bundle(launch.task), number);
-            let options = binds[number].options(account);
+            let options = binds[number].options(&builder.account);
             json!({"destination": place, "type": "bind", "source": source, "options": options})
         }
     }));

@@ -72,10 +72,7 @@ impl Catalog {
             let others =
                 Vec::from_iter(earlier.filter(|login| !note.logins.contains(login)).take(MOST_LOGINS - 1));
             note.logins.extend(others);
-            // Several frameworks may pull one image at once.
-            let mut file = tempfile::NamedTempFile::new_in(dir)?;
-            io::Write::write_all(&mut file, &serde_json::to_vec(&note)?)?;
-            file.persist(path).map(drop).map_err(io::Error::from)
+            files::write_private(&path, &serde_json::to_vec(&note)?)
         };
         if let Err(error) = blocking(write).await {
             warn!("cannot note the image {name}, so it will not start without its registry: {error}");

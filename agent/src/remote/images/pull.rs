@@ -77,34 +77,10 @@ impl Pull<'_> {
     async fn download(&self, host: &str, repository: &str) -> Result<Pulled> {
         let name = &self.image.name;
         let (mut mirrors, mut origin) = self.registries(host, repository).await?;
-        if let Some((note, pulled)) = self.recall().await? {
-            let login = LoginMark::of(self.image.login.as_ref());
-            let is_known = note.logins.contains(&login);
-            let current = match name.digest {
-                Some(_) if is_known => Ok(note.version),
-                _ => current_version(&mut mirrors, &mut origin, name).await,
-            };
-            let is_checked = current.is_ok();
-            let will_do = match current {
-                Ok(version) => version == note.version,
-                Err(error) => match error.downcast_ref() {
-                    Some(Refused::Missing(_)) => return Err(error),
-                    // A login that has pulled the image and is now refused has expired, as those of clouds do.
-                    Some(Refused::Denied(_)) if !is_known => return Err(error),
-                    _ => {
-                        warn!(
-                            "cannot check the image {name}, so it is used as it was last pulled: {error:#}"
-                        );
-                        true
-                    }
-                },
-            };
-            if will_do {
-                if (is_known || is_checked) && note.logins.first() != Some(&login) {
-                    self.remember([(name.clone(), note.version)], note.contents, &pulled).await;
-                }
-                return Ok(pulled);
-            }
+        if let Some((note, pulled)) = self.recall().await?
+            && self.will_do(note, &pulled, &mut mirrors, &mut origin).await?
+        {
+            return Ok(pulled);
         }
         for mirror in mirrors {
             match self.download_from(mirror).await {
@@ -113,6 +89,37 @@ impl Pull<'_> {
             }
         }
         self.download_from(origin).await
+    }
+
+    /// Whether the image on the disk may be used. It fails if the registry lacks the image or refuses a new login.
+    async fn will_do(
+        &self,
+        note: Note,
+        pulled: &Pulled,
+        mirrors: &mut [Registry],
+        origin: &mut Registry,
+    ) -> Result<bool> {
+        let (name, login) = (&self.image.name, LoginMark::of(self.image.login.as_ref()));
+        let is_known = note.logins.contains(&login);
+        let current = match name.digest {
+            Some(_) if is_known => Ok(note.version),
+            _ => current_version(mirrors, origin, name).await,
+        };
+        let is_accepted = is_known || current.is_ok();
+        match current {
+            Ok(version) if version != note.version => return Ok(false),
+            Ok(_) => {}
+            Err(error) => match error.downcast_ref() {
+                Some(Refused::Missing(_)) => return Err(error),
+                // A login that has pulled the image and is now refused has expired, as those of clouds do.
+                Some(Refused::Denied(_)) if !is_known => return Err(error),
+                _ => warn!("cannot check the image {name}, so it is used as it was last pulled: {error:#}"),
+            },
+        }
+        if is_accepted && note.logins.first() != Some(&login) {
+            self.remember([(name.clone(), note.version)], note.contents, pulled).await;
+        }
+        Ok(true)
     }
 
     /// The mirrors of the image's registry, and that itself, which alone is shown the task's login.

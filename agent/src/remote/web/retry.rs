@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Error, Result, anyhow};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use tender_protocol::{exponential_backoff, limits};
-use tender_sys::random_number;
+use tender_sys::with_jitter;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// The statuses with which a server, or a proxy before it, says that it is busy or briefly broken.
@@ -62,8 +62,7 @@ impl Retries {
         } else if self.0 == limits::FETCH_ATTEMPTS {
             return Err(anyhow!("{error:#}, at the last of {} attempts", self.0));
         }
-        // Agents that have failed together should not return together.
-        Ok(retry_after + longest / 2 + longest * u32::from(random_number() as u8) / 512)
+        Ok(retry_after + with_jitter(longest))
     }
 }
 

@@ -101,10 +101,12 @@ impl Splitter {
                 return Err(HASH_IN_FIELD);
             }
             add(&mut fields, line.split(separator).map(str::trim_ascii));
-        } else if may_have_hash_in_field(line) {
-            return Err(HASH_IN_FIELD);
         } else {
-            add_words(&mut fields, before_comment(line))?;
+            let row = before_comment(line);
+            if row.len() < line.len() && may_have_hash_in_field(line, row.trim_ascii_end()) {
+                return Err(HASH_IN_FIELD);
+            }
+            add_words(&mut fields, row)?;
         }
         if fields.len() > MAX_FIELDS {
             return Err("it has over two million fields");
@@ -181,13 +183,9 @@ fn before_comment(line: &str) -> &str {
     line.match_indices('#').map(|(at, _)| at).find(is_comment).map_or(line, |at| &line[..at])
 }
 
-/// Whether what looks like a comment may be the end of a field in a table, as in `Ana,Apt # 4`.
-fn may_have_hash_in_field(line: &str) -> bool {
-    let row = before_comment(line).trim_ascii_end();
-    let Some(last) = row.rsplit([' ', '\t', ',']).next().filter(|_| row.len() < line.trim_ascii_end().len())
-    else {
-        return false;
-    };
+/// Whether what looks like a comment after `row` may be the end of a field in a table, as in `Ana,Apt # 4`.
+fn may_have_hash_in_field(line: &str, row: &str) -> bool {
+    let last = row.rsplit([' ', '\t', ',']).next().unwrap_or(row);
     let is_table = if last == row { line } else { row }.contains([',', '\t']);
     is_table && !last.ends_with(|c: char| c.is_ascii_digit())
 }

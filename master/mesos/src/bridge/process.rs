@@ -9,7 +9,6 @@ use tender_mesos::scheduler::Capability;
 use tender_mesos::task::{self as mesos, CommandInfo, ContainerInfo, ContainerType, TaskInfo, Uri};
 use tender_mesos::values::{Id, Nanos};
 use tender_protocol::compat::ExecutorApi;
-
 use tender_protocol::{
     AgentId, Archive, HealthCheck, Image, Mount, Port, Probe, Process, RemoteFile, Supervision, limits,
 };

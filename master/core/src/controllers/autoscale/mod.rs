@@ -18,8 +18,6 @@ use tender_policy::autoscale::Policy;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::autoscale::{Decision, Group};
 use tender_protocol::{FrameworkId, Name, Quantities, Refusal, Time, Waiting};
-
-pub(crate) use templates::SeenWorker;
 use tracing::info;
 
 use super::Action;
@@ -32,6 +30,7 @@ use resizing::WorkerCounts;
 
 pub use archiving::Archiving;
 pub use provider::{NewWorker, ProviderCall, ProviderResult, Provisioning};
+pub(crate) use templates::SeenWorker;
 
 /// The least pause between reviews.
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
