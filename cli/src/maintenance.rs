@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use tender_api::timestamp;
+use tender_api::{agent_status, timestamp};
 use tender_sdk::Name;
 use tender_sdk::client::Client;
 use tender_sdk::client::views::DrainView;
@@ -39,8 +39,15 @@ pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
     let name = agent.name;
     let mut is_announced = false;
     loop {
-        match client.find_agent(agent.id.to_string().parse()?).await?.drain {
-            None if options.undo => return Ok(writeln!(io::stderr(), "{name} is in service")?),
+        let agent = client.find_agent(agent.id.to_string().parse()?).await?;
+        match agent.drain {
+            None if options.undo => {
+                let status = agent_status(&agent);
+                return Ok(writeln!(
+                    io::stderr(),
+                    "the drain of {name} is undone, and the agent is {status}"
+                )?);
+            }
             None => bail!("the drain of {name} was undone"),
             Some(DrainView { is_done: true, .. }) => return Ok(writeln!(io::stderr(), "{name} is drained")?),
             Some(DrainView { deadline, .. }) if !is_announced => {

@@ -108,11 +108,26 @@ async fn show(client: &Client) -> Result<()> {
 
 pub(crate) async fn change(client: &Client, change: Change) -> Result<()> {
     let change = match change {
-        Change::Move { framework, pool, .. } => Override::Pool(client.find_framework(framework).await?, pool),
+        Change::Move { framework, pool, .. } => return move_framework(client, framework, pool).await,
         Change::Priority { framework, priority, .. } => {
             Override::Priority(client.find_framework(framework).await?, priority)
         }
         Change::Order { pool, order, .. } => Override::Order(pool.0, order),
     };
     Ok(client.set_override(change).await?)
+}
+
+/// Moves a framework, and says so if that makes a pool, since its name may have been mistyped.
+async fn move_framework(client: &Client, name: Name, pool: Option<PoolPath>) -> Result<()> {
+    let id = client.find_framework(name).await?;
+    let known = client.pools().await?;
+    let new = pool.clone().filter(|pool| known.iter().all(|known| known.path != *pool));
+    client.set_override(Override::Pool(id, pool)).await?;
+    if let Some(pool) = new {
+        writeln!(
+            io::stderr(),
+            "note: there was no pool {pool}, so it has been made; `tender move {id} --clear` undoes the move"
+        )?;
+    }
+    Ok(())
 }

@@ -7,14 +7,17 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
-use comfy_table::{ColumnConstraint, Table, Width, presets};
+use comfy_table::{Cell, Color, ColumnConstraint, Table, Width, presets};
 use serde::Serialize;
+use tender_api::Tone;
 use tender_sdk::client::Time;
 use tender_sdk::{Amount, Kind};
 
 pub(crate) use tender_framework_base::plain;
 
 const COLUMN_GAP: u16 = 2;
+/// The titles of the columns and facts that a terminal shows in the colour of their status.
+const STATUS_TITLES: [&str; 4] = ["STATUS", "STATE", "Status", "State"];
 
 /// A table's column: its header, and how its cell is made from a row.
 pub(crate) type Column<T> = (&'static str, fn(&T) -> String);
@@ -44,21 +47,39 @@ pub(crate) fn table<T>(rows: &[T], columns: &[Column<T>]) -> Result<()> {
     aligned(std::iter::once(header(columns)).chain(rows.iter().map(|row| cells(row, columns))))
 }
 
-pub(crate) fn header<T>(columns: &[Column<T>]) -> Vec<String> {
-    columns.iter().map(|(header, _)| header.to_string()).collect()
+pub(crate) fn header<T>(columns: &[Column<T>]) -> Vec<Cell> {
+    columns.iter().map(|(title, _)| Cell::new(title)).collect()
 }
 
-pub(crate) fn cells<T>(row: &T, columns: &[Column<T>]) -> Vec<String> {
-    columns.iter().map(|(_, cell)| cell(row)).collect()
+pub(crate) fn cells<T>(row: &T, columns: &[Column<T>]) -> Vec<Cell> {
+    columns.iter().map(|(title, text)| cell(title, &text(row))).collect()
+}
+
+/// The cell that shows a text under a title.
+fn cell(title: &str, text: &str) -> Cell {
+    let cell = Cell::new(plain(text));
+    match STATUS_TITLES.contains(&title).then(|| tone_of(text)).flatten() {
+        Some(Tone::Calm) => cell.fg(Color::DarkBlue),
+        Some(Tone::Good) => cell.fg(Color::DarkGreen),
+        Some(Tone::Wary) => cell.fg(Color::DarkYellow),
+        Some(Tone::Bad) => cell.fg(Color::DarkRed),
+        None => cell,
+    }
+}
+
+/// The most urgent tone in a text such as `running, unhealthy` or `faulty (its disk is full)`.
+fn tone_of(text: &str) -> Option<Tone> {
+    let statuses = text.split_once(" (").map_or(text, |(statuses, _)| statuses);
+    statuses.split(", ").filter_map(Tone::of).max()
 }
 
 /// Prints each fact that there is, after its label.
 pub(crate) fn facts(facts: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Result<()> {
-    aligned(facts.into_iter().filter_map(|(label, fact)| Some(vec![label.into(), fact?])))
+    aligned(facts.into_iter().filter_map(|(label, fact)| Some(vec![Cell::new(label), cell(label, &fact?)])))
 }
 
 /// Prints rows of cells, aligned and without borders.
-pub(crate) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+fn aligned(rows: impl IntoIterator<Item = Vec<Cell>>) -> Result<()> {
     Aligner::default().print(io::stdout(), rows)
 }
 
@@ -73,13 +94,10 @@ impl Aligner {
     pub(crate) fn print(
         &mut self,
         mut out: impl Write,
-        rows: impl IntoIterator<Item = Vec<String>>,
+        rows: impl IntoIterator<Item = Vec<Cell>>,
     ) -> Result<()> {
         let mut table = Table::new();
-        table.load_style(presets::NOTHING);
-        for row in rows {
-            table.add_row(row.iter().map(|cell| plain(cell)));
-        }
+        table.load_style(presets::NOTHING).add_rows(rows).style_text_only();
         if table.is_empty() {
             return Ok(());
         }
@@ -174,10 +192,16 @@ mod tests {
     }
 
     #[test]
+    fn a_status_has_the_tone_of_its_worst_part_and_not_of_its_explanation() {
+        let tones = ["running", "running, unhealthy", "draining (up, lost)", "killed"].map(tone_of);
+        assert_eq!(tones, [Some(Tone::Good), Some(Tone::Bad), Some(Tone::Wary), None]);
+    }
+
+    #[test]
     fn a_later_part_of_a_table_keeps_the_widths_or_adds_to_them() {
         let (mut aligner, mut out) = (Aligner::default(), Vec::new());
         for part in [&["ID", "four"][..], &["1"], &[], &["longer"], &["2"]] {
-            aligner.print(&mut out, part.iter().map(|id| vec![id.to_string(), "x".into()])).unwrap();
+            aligner.print(&mut out, part.iter().map(|id| vec![Cell::new(id), Cell::new("x")])).unwrap();
         }
         assert_eq!(String::from_utf8(out).unwrap(), "ID    x\nfour  x\n1     x\nlonger  x\n2       x\n");
     }

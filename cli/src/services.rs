@@ -28,7 +28,7 @@ pub(crate) async fn services(client: &Client, format: Format) -> Result<()> {
         ("NAME", |service| service.name.to_string()),
         ("USER", |service| service.user.to_string()),
         ("POOL", |service| service.pool.to_string()),
-        ("STATE", |service| json::Service::from(service).state),
+        ("STATUS", |service| json::Service::from(service).status.into()),
         ("VERSION", |service| {
             or_blank(json::Service::from(service).version.map(|number| format!("v{number}")))
         }),

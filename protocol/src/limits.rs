@@ -270,6 +270,8 @@ pub struct Stored {
     pub secrets_per_user: usize,
     /// The values that are kept of one secret, the latest included.
     pub secret_revisions: usize,
+    /// The sign-outs that are remembered of one token. Passes that are older than all of those count as ended.
+    pub sign_outs_per_token: usize,
 }
 
 impl Stored {
@@ -291,6 +293,7 @@ impl Stored {
         schedules_per_user: 0,
         secrets_per_user: 0,
         secret_revisions: 0,
+        sign_outs_per_token: 0,
     };
     /// Version 2 seals what it stores, and allows a little more so that what fitted in version 1 still does.
     const SECOND: Stored = Stored {
@@ -299,6 +302,7 @@ impl Stored {
         schedules_per_user: 256,
         secrets_per_user: 128,
         secret_revisions: 4,
+        sign_outs_per_token: 1024,
         ..Stored::FIRST
     };
     const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::SECOND];

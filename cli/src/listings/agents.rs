@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::Args;
 use tender_api as json;
-use tender_api::agent_state;
+use tender_api::agent_status;
 use tender_sdk::client::Client;
-use tender_sdk::client::views::{AgentState, AgentView, GpuView};
+use tender_sdk::client::views::{AgentView, GpuView};
 use tender_sdk::{Amount, Kind, Name};
 
 use crate::print::{Column, Format, amount, plain, table};
@@ -27,7 +27,7 @@ pub(crate) async fn list(client: &Client, options: Options) -> Result<()> {
     let columns: &[Column<AgentView>] = &[
         ("ID", |agent| agent.id.to_string()),
         ("NAME", |agent| agent.name.to_string()),
-        ("STATE", agent_state_text),
+        ("STATUS", status_text),
         ("HOST", |agent| agent.host.to_string()),
         ("CPUS", |agent| used_of_total(agent, &Kind::Cpus)),
         ("MEM", |agent| used_of_total(agent, &Kind::Mem)),
@@ -66,20 +66,21 @@ fn holders(GpuView { gpu, used, holders }: &GpuView) -> String {
     Vec::from_iter(fault.chain(named).chain(others)).join(", ")
 }
 
-fn agent_state_text(agent: &AgentView) -> String {
-    let state = match (agent.state, agent.drain) {
-        (AgentState::Reconnecting, None) => "reconnecting",
-        _ => agent_state(agent),
-    };
-    agent.fault.as_ref().map_or(state.into(), |fault| format!("{state} ({})", plain(fault)))
+fn status_text(agent: &AgentView) -> String {
+    let status = agent_status(agent);
+    agent.fault.as_ref().map_or(status.into(), |fault| format!("{status} ({})", plain(fault)))
 }
 
 fn used_of_total(agent: &AgentView, kind: &Kind) -> String {
     format!("{} / {}", amount(kind, agent.used.get(kind)), amount(kind, agent.total.get(kind)))
 }
 
-/// The use of an agent's GPUs and custom resources, which have no column of their own.
+/// The use of the resources that have no column of their own. Disk and ports are left out while no task has any.
 fn other_resources(agent: &AgentView) -> String {
-    let others = agent.total.iter().filter(|(kind, _)| matches!(kind, Kind::Gpus | Kind::Custom(_)));
+    let others = agent.total.iter().filter(|(kind, _)| match kind {
+        Kind::Cpus | Kind::Mem => false,
+        Kind::Disk | Kind::Ports => agent.used.get(kind) > Amount::ZERO,
+        _ => true,
+    });
     others.map(|(kind, _)| format!("{kind} {}", used_of_total(agent, &kind))).collect::<Vec<_>>().join(", ")
 }

@@ -1,12 +1,13 @@
 //! `frameworks`, and `inspect` for a framework.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::Args;
 use tender_api as json;
 use tender_api::when::When;
-use tender_api::{framework_state, timestamp};
+use tender_api::{framework_status, timestamp};
 use tender_sdk::client::views::{DriverRun, FrameworkDetail, FrameworkView};
 use tender_sdk::client::{Client, FrameworkFilter};
 use tender_sdk::{Kind, Name, User};
@@ -42,7 +43,7 @@ const COLUMNS: &[Column<FrameworkView>] = &[
     ("USER", |framework| framework.user.to_string()),
     ("POOL", |framework| framework.pool.to_string()),
     ("PRIORITY", |framework| framework.priority.to_string()),
-    ("STATE", |framework| framework_state(framework.state).into()),
+    ("STATUS", |framework| framework_status(framework).into()),
     ("FINISHED", |framework| or_unknown(json::Framework::from(framework).finished)),
     ("FAILED", |framework| or_unknown(json::Framework::from(framework).failed)),
     ("RUNNING", |framework| framework.running.to_string()),
@@ -88,9 +89,9 @@ fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 19] {
     [
         ("Framework", Some(format!("{} ({})", framework.name, framework.id))),
         ("User", Some(framework.user.to_string())),
-        ("Pool", Some(framework.pool.to_string())),
-        ("Priority", Some(framework.priority.to_string())),
-        ("State", Some(framework_state(framework.state).into())),
+        ("Pool", Some(with_original(&framework.pool, framework.original_pool.as_ref()))),
+        ("Priority", Some(with_original(framework.priority, framework.original_priority))),
+        ("Status", Some(framework_status(framework).into())),
         ("Cancelled", cancelled_by.map(|cause| format!("since {cause} did not succeed"))),
         ("Exit status", exit_status.map(|status| status.to_string())),
         ("Command", command.as_ref().map(ToString::to_string)),
@@ -106,4 +107,12 @@ fn facts(detail: &FrameworkDetail) -> [(&'static str, Option<String>); 19] {
         ("Peak memory", Some(format!("{}{scope}", peak_memory(*cost)))),
         ("Unlisted", (framework.unlisted > 0).then_some(unlisted)),
     ]
+}
+
+/// A setting, with the value that it had before an operator's override.
+fn with_original<T: Display>(present: T, original: Option<T>) -> String {
+    match original {
+        Some(original) => format!("{present} (set by an operator in place of {original})"),
+        None => present.to_string(),
+    }
 }

@@ -4,32 +4,41 @@ import { messageOf, request } from "./api.js";
 import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
 import { redraw, reload } from "./route.js";
+import { name, notice } from "./widgets.js";
 
 const TOAST_MS = { good: 4000, wary: 6000, bad: 12_000 };
 
-/** Changes that follow each other quickly must arrive in that order. */
-let latest = Promise.resolve(true);
+/**
+ * A request that changes the cluster, with what to say once it has worked.
+ * @typedef {{method: string, route: string, body?: object, done: string}} Change
+ */
 
 /**
- * @param {string} method
- * @param {string} route
- * @param {object | undefined} body
- * @param {string} done What to say if it has worked.
+ * Changes that follow each other quickly must arrive in that order.
+ * @type {Promise<unknown>}
  */
-export function change(method, route, body, done) {
-  latest = latest.then(async () => {
+let latest = Promise.resolve();
+
+/**
+ * Makes a change, and says whether it has worked.
+ * @param {Change} wanted
+ * @param {(why: string) => void} [complain] Shows why it has not.
+ */
+export function change({ method, route, body, done }, complain = (why) => toast("bad", why)) {
+  const outcome = latest.then(async () => {
     try {
       await request(method, route, { body });
       toast("good", done);
       return true;
     } catch (error) {
-      toast("bad", sentence(messageOf(error)));
+      complain(sentence(messageOf(error)));
       return false;
     } finally {
       reload();
     }
   });
-  return latest;
+  latest = outcome;
+  return outcome;
 }
 
 /**
@@ -43,30 +52,56 @@ export function toast(tone, textContent) {
 }
 
 /**
- * @param {Content} question
- * @param {string} verb
- * @param {...Content} content
- * @returns {Promise<FormData | null>} The fields among the content, or nothing if it is cancelled.
+ * Asks before making a change. The dialog stays open if the master refuses that, so that its fields can be put right.
+ * @param {object} parts
+ * @param {Content} parts.question
+ * @param {string} parts.verb
+ * @param {Content} parts.content
+ * @param {(fields: FormData) => Change} parts.toChange
+ * @returns {Promise<boolean>} Whether the change was made before the dialog closed.
  */
-export function confirm(question, verb, ...content) {
+export function confirm({ question, verb, content, toChange }) {
+  closeDialog();
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.setAttribute("aria-labelledby", "question");
-  return new Promise((resolve) => {
-    /** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event */
-    const onsubmit = (event) => {
-      event.preventDefault();
-      resolve(new FormData(event.currentTarget));
-      dialog.close();
-    };
+  let isSending = false;
+
+  /** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event */
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    if (isSending) return;
+    isSending = true;
+    const isDone = await change(toChange(new FormData(event.currentTarget)), (why) =>
+      dialog.open ? draw(why) : toast("bad", why),
+    );
+    isSending = false;
+    if (isDone) dialog.close("done");
+  };
+  /** @param {string} complaint */
+  const draw = (complaint) => {
     const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-    const buttons = h("div.tools", null, cancel, h("button.danger", null, verb));
-    render(dialog, h("form", { onsubmit }, h("h2", { id: "question" }, question), content, buttons));
+    const form = [
+      h("h2", { id: "question" }, question),
+      content,
+      h("div.alerts", { role: "alert" }, complaint && notice("bad", complaint)),
+      h("div.tools", null, cancel, h("button.danger", null, verb)),
+    ];
+    render(dialog, h("form", { onsubmit }, form));
+  };
+
+  draw("");
+  dialog.showModal();
+  return new Promise((resolve) => {
     dialog.onclose = () => {
-      resolve(null);
       dialog.remove();
+      resolve(dialog.returnValue === "done");
     };
-    dialog.showModal();
   });
+}
+
+/** A dialog asks about something on its page, and so must not outlive that. */
+export function closeDialog() {
+  document.querySelector("dialog")?.close();
 }
 
 /**
@@ -75,12 +110,14 @@ export function confirm(question, verb, ...content) {
  * @param {string} consequence
  */
 export function killButton(route, victim, consequence) {
-  const onclick = async () => {
-    if (await confirm(["Kill ", h("bdi", null, victim), "?"], "Kill", h("p", null, consequence))) {
-      change("DELETE", route, undefined, `${victim} is being killed.`);
-    }
-  };
-  return h("button", { onclick }, "Kill");
+  const onclick = () =>
+    confirm({
+      question: ["Kill ", name(victim), "?"],
+      verb: "Kill",
+      content: h("p", null, consequence),
+      toChange: () => ({ method: "DELETE", route, done: `${victim} is being killed.` }),
+    });
+  return h("button", { onclick, "aria-label": `Kill ${victim}` }, "Kill");
 }
 
 /** Whether a menu was last worked by keys that step through it while it is closed. */

@@ -38,7 +38,16 @@ export async function signIn(secret) {
   localStorage.setItem(STORED, await response.text());
 }
 
-export function signOut() {
+/** Has the masters end the pass. The browser forgets it at once, whether or not they can be reached. */
+export async function signOut() {
+  const secret = session()?.pass;
+  forgetSession();
+  await request("POST", "sign-out", { secret }).catch((error) => {
+    if (!(error instanceof ApiError && error.status === 401)) throw error;
+  });
+}
+
+export function forgetSession() {
   localStorage.removeItem(STORED);
 }
 

@@ -4,17 +4,19 @@
 export const COLOURS = 8;
 export const OF_THE_REST = "var(--faint)";
 
-/** @type {Record<Grouping, Map<string, number>>} */
-const given = { user: new Map(), pool: new Map() };
+/** How many names have their colours remembered, of users and of pools each. */
+const REMEMBERED = 256;
 
 /**
- * Gives names that are shown together a colour each. A name keeps its colour from one chart to the next, unless more
- * names have been seen than there are colours, and it meets another that has the same.
+ * Gives names that are shown together a colour each. A name keeps its colour from one chart to the next and across
+ * reloads, unless more names have been seen than there are colours, and it meets an earlier one that has the same.
  * @param {Grouping} grouping
  * @param {string[]} names At most `COLOURS`.
  */
 export function coloursOf(grouping, names) {
-  const known = given[grouping];
+  const stored = `tender.colours.${grouping}`;
+  /** @type {Map<string, number>} */
+  const known = new Map(JSON.parse(sessionStorage.getItem(stored) ?? "[]"));
   /** @type {Map<string, number>} */
   const chosen = new Map();
   for (const [name, colour] of known) {
@@ -26,6 +28,8 @@ export function coloursOf(grouping, names) {
     chosen.set(name, colour);
     known.set(name, colour);
   }
+  const latest = [...known].filter(([name], index) => chosen.has(name) || index >= known.size - REMEMBERED);
+  sessionStorage.setItem(stored, JSON.stringify(latest));
   return new Map([...chosen].map(([name, colour]) => [name, `var(--series-${colour})`]));
 }
 

@@ -1,8 +1,17 @@
 // What tasks have really used, against what they held.
 
 import { h } from "./dom.js";
-import { amount, duration, of, percent, sum } from "./format.js";
+import { amount, duration, of, percent, ratio, sum } from "./format.js";
 import { meter, textMeter, unknown } from "./widgets.js";
+
+export const LIVE_STATES = ["staging", "running", "unreachable"];
+/** A task that has used this part of its memory is in danger of being killed. */
+const NEAR_LIMIT = 0.9;
+
+/** @param {Task} task */
+export function hasEnded({ state }) {
+  return !LIVE_STATES.includes(state);
+}
 
 /**
  * What a live task uses now.
@@ -25,9 +34,19 @@ export function cpuTime(task) {
 }
 
 /** @param {Task} task */
-export function peakMemory({ peak_mem: peak, resources }) {
+function peakMemory({ peak_mem: peak, resources }) {
   if (peak === null) return [unknown(), h("span.muted", null, ` of ${amount("mem", of(resources, "mem"))}`)];
   return meter("mem", { mem: peak }, resources);
+}
+
+/**
+ * A live task's memory or an ended one's peak, which stands out if it is near the limit.
+ * @param {Task} task
+ */
+export function memoryAgainstLimit(task) {
+  const used = hasEnded(task) ? task.peak_mem : task.usage.mem;
+  const isNear = ratio(used ?? 0, of(task.resources, "mem")) >= NEAR_LIMIT;
+  return h("div.memory", { class: isNear && "near-limit" }, hasEnded(task) ? peakMemory(task) : inUse(task, "mem"));
 }
 
 /**

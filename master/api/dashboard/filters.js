@@ -35,12 +35,14 @@ export function textFilter(setting, title) {
 export function menuFilter(setting, title, choices) {
   /** @param {{currentTarget: HTMLSelectElement}} event */
   const onchange = ({ currentTarget }) => setQuery({ [setting]: currentTarget.value });
-  const options = [h("option", { value: "" }, title), choices.map((value) => h("option", { value }, value))];
-  return h(
-    "select",
-    { key: setting, "aria-label": title, value: currentRoute().query[setting] ?? "", onchange },
-    options,
-  );
+  const chosen = currentRoute().query[setting] ?? "";
+  // A link can ask for what the menu lacks, such as two states at once.
+  const values = new Set([...choices, chosen].filter(Boolean));
+  const options = [
+    h("option", { value: "" }, title),
+    [...values].map((value) => h("option", { value }, value.replaceAll(",", " or "))),
+  ];
+  return h("select", { key: setting, "aria-label": title, value: chosen, onchange }, options);
 }
 
 /**

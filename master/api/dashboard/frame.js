@@ -1,15 +1,18 @@
 // What surrounds every page: the sections, the theme, and the keys that work everywhere.
 
-import { signOut } from "./api.js";
 import { h } from "./dom.js";
-import { currentRoute, href, redraw, reload } from "./route.js";
-import { name, notice } from "./widgets.js";
+import { freshnessBadge, isStale, staleNotice } from "./freshness.js";
+import { leave } from "./pages/sign-in.js";
+import { currentRoute, href, redraw } from "./route.js";
+import { name } from "./widgets.js";
 
 const THEME = "tender.theme";
 const SECTIONS = [
   { section: "", title: "Overview", key: "o" },
   { section: "pools", title: "Pools", key: "p" },
   { section: "frameworks", title: "Frameworks", key: "f" },
+  { section: "services", title: "Services", key: "v" },
+  { section: "schedules", title: "Schedules", key: "c" },
   { section: "agents", title: "Agents", key: "a" },
   { section: "tasks", title: "Tasks", key: "t" },
   { section: "scaling", title: "Scaling", key: "s" },
@@ -18,17 +21,20 @@ const SECTIONS = [
 
 /**
  * @param {Session} session
- * @param {string} trouble Why the page is not up to date.
- * @param {{key: string, content: Content}} page
+ * @param {{key: string, content: Content, isLeft: boolean}} page It is left once another has been asked for.
  */
-export function frame({ token }, trouble, page) {
-  const links = SECTIONS.map(({ section, title }) =>
-    h("a", { href: href(section), "aria-current": section === currentRoute().section && "page" }, title),
+export function frame({ token }, page) {
+  const links = SECTIONS.map(({ section, title, key }) =>
+    h(
+      "a",
+      {
+        href: href(section),
+        title: `Press g, then ${key}`,
+        "aria-current": section === currentRoute().section && "page",
+      },
+      title,
+    ),
   );
-  const leave = () => {
-    signOut();
-    reload();
-  };
   return [
     h("button.skip", { onclick: focusPage }, "Skip to the content"),
     h(
@@ -41,15 +47,15 @@ export function frame({ token }, trouble, page) {
         "Tender",
       ),
       h("nav", { "aria-label": "Sections" }, links),
-      h("span.badge", { class: trouble ? "bad" : "good" }, trouble ? "Not updating" : "Live"),
+      freshnessBadge(),
       h("span.muted", { title: `The ${token.kind} token ${token.id}` }, name(token.user ?? token.kind)),
       h("button.quiet", { onclick: switchTheme }, isDark() ? "Light" : "Dark"),
       h("button.quiet", { onclick: leave }, "Sign out"),
     ),
     h(
       "main",
-      { key: page.key, tabindex: -1 },
-      h("div.alerts", { role: "alert" }, trouble && notice("bad", `${trouble} Trying again.`)),
+      { key: page.key, tabindex: -1, class: isStale() && "stale", "aria-busy": page.isLeft && "true" },
+      h("div.alerts", { role: "alert" }, staleNotice()),
       page.content,
     ),
     h(
@@ -58,7 +64,9 @@ export function frame({ token }, trouble, page) {
       h("kbd", null, "/"),
       " searches. ",
       h("kbd", null, "g"),
-      " and then a section's first letter goes there.",
+      " and then ",
+      SECTIONS.map(({ key, title }, index) => [index > 0 && " ", h("kbd", { title }, key)]),
+      " goes to a section.",
     ),
   ];
 }

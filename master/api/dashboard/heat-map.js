@@ -1,35 +1,43 @@
 // Every agent as a cell whose shade says how full it is. Few are links with names; many are painted.
 
 import { h } from "./dom.js";
-import { plural } from "./format.js";
+import { label, plural } from "./format.js";
 import { href, redraw } from "./route.js";
 import { name } from "./widgets.js";
 
 const MOST_NAMED = 48;
 const AREA_HEIGHT = 260;
 const [SMALLEST_CELL, LARGEST_CELL] = [4, 28];
-const SHADES = ["heat-0", "heat-1", "heat-2", "heat-3", "heat-4", "heat-5", "heat-draining", "heat-unreachable"];
+const SHADES = ["heat-0", "heat-1", "heat-2", "heat-3", "heat-4", "heat-5"];
 
 /** The cell under the pointer, or where the arrow keys have led. */
 let picked = -1;
 let grid = { cell: 1, columns: 1 };
 
 /**
+ * The attributes that colour a cell: by how full its agent is if that is active, and otherwise by its status.
  * @param {HeatMap} map
  * @param {number} index
  */
-function shade({ states, percents }, index) {
-  if (states[index] === "active") return `heat-${Math.ceil((percents[index] ?? 0) / 20)}`;
-  return states[index] === "unreachable" || states[index] === "faulty" ? "heat-unreachable" : "heat-draining";
+function shade({ statuses, percents }, index) {
+  const status = statuses[index];
+  return status === "active" ? { class: SHADES[Math.ceil((percents[index] ?? 0) / 20)] } : ofStatus(status);
+}
+
+/** @param {string} status */
+function ofStatus(status) {
+  return { class: `heat-status heat-${status}`, "data-status": status };
 }
 
 /**
  * @param {HeatMap} map
  * @param {number} index
  */
-function status({ states, percents }, index) {
-  if (states[index] !== "active") return states[index];
-  return percents[index] === null ? "has none" : `${percents[index]}%`;
+function status({ statuses, percents, resources }, index) {
+  const [percent, kind] = [percents[index], resources[index]];
+  if (statuses[index] !== "active") return statuses[index];
+  if (percent === null || kind === null) return "has none";
+  return percent === 0 ? "0%" : `${label(kind)} ${percent}%`;
 }
 
 /** @param {HeatMap} map */
@@ -37,10 +45,10 @@ export function heatMap(map) {
   const isPicked = picked >= 0 && picked < map.ids.length;
   const caption = isPicked ? [name(map.names[picked]), `: ${status(map, picked)}`] : plural(map.ids.length, "agent");
   const swatches = SHADES.map((style) => h("span.swatch", { class: style }));
+  const others = [...new Set(map.statuses)].filter((it) => it !== "active").sort();
   const scale = [
-    h("li", null, "Idle", swatches.slice(0, 6), "Full"),
-    h("li", null, swatches[6], "Draining or drained"),
-    h("li", null, swatches[7], "Unreachable or faulty"),
+    h("li", null, "Idle", swatches, "Full"),
+    others.map((it) => h("li", { key: it }, h("span.swatch", ofStatus(it)), it)),
   ];
   // The legend comes first, as the canvas takes its colours from it.
   return h(
@@ -54,7 +62,7 @@ export function heatMap(map) {
 /** @param {HeatMap} map */
 function tiles(map) {
   const tile = map.ids.map((id, index) => {
-    const props = { key: id, href: href("agents", id), class: shade(map, index) };
+    const props = { key: id, href: href("agents", id), ...shade(map, index) };
     return h("a", props, name(map.names[index]), h("b", null, status(map, index)));
   });
   return h("div.heat-tiles", null, tile);
@@ -117,8 +125,10 @@ function paint(element, map) {
   const side = cell - (cell > 12 ? 2 : 1);
   /** @type {(index: number) => [number, number, number, number]} */
   const square = (index) => [(index % columns) * cell, Math.floor(index / columns) * cell, side, side];
-  for (const [style, indexes] of Map.groupBy(map.ids.keys(), (index) => shade(map, index))) {
-    context.fillStyle = getComputedStyle(document.querySelector(`.swatch.${style}`) ?? element).backgroundColor;
+  for (const [style, indexes] of Map.groupBy(map.ids.keys(), (index) => shade(map, index).class)) {
+    context.fillStyle = getComputedStyle(
+      document.getElementsByClassName(`swatch ${style}`)[0] ?? element,
+    ).backgroundColor;
     for (const index of indexes) context.fillRect(...square(index));
   }
   Object.assign(context, { strokeStyle: getComputedStyle(element).color, lineWidth: 2 });

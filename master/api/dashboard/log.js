@@ -1,70 +1,98 @@
-// The end of a task's log, as it grows.
+// The ends of a task's two logs, as they grow.
 
 import { ApiError, path, request } from "./api.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
 import { redraw } from "./route.js";
 
+const STREAMS = [
+  { stream: "stdout", title: "Standard output" },
+  { stream: "stderr", title: "Standard error" },
+];
 const KEPT_BYTES = 256 * 1024;
 /** After this much, the reader skips to the end again, so that it never falls far behind a fast writer. */
 const BYTES_PER_REQUEST = 8 * KEPT_BYTES;
 const PAUSE_MS = 1000;
-// biome-ignore lint/suspicious/noControlCharactersInRegex: this is how a terminal's colours begin
-const COLOUR_CODES = /\x1b\[[0-9;]*[mK]/g;
+// biome-ignore lint/suspicious/noControlCharactersInRegex: this is how a terminal's colours and movements begin
+const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
-/** @type {{element: HTMLElement, stopper: AbortController} | null} */
-let following = null;
-let note = "";
+/** @typedef {{element: HTMLElement, stopper: AbortController, note: string}} Follower */
 
 /**
- * @param {string} task
- * @param {string} stream
+ * By task and stream.
+ * @type {Map<string, Follower>}
  */
-export function log(task, stream) {
-  /** @param {HTMLElement} element */
-  const paint = (element) => {
-    if (following?.element === element || document.hidden) return;
-    stopUnseenLog();
-    following = { element, stopper: new AbortController() };
-    say("Connecting.");
-    follow(element, task, stream, following.stopper.signal);
-  };
-  const text = h("pre.log", { key: `${task} ${stream}`, tabindex: 0, role: "log", "aria-label": stream, paint });
+const followers = new Map();
+
+/**
+ * Both streams are shown, since what matters can be in either. An empty one takes no room.
+ * @param {string} task
+ */
+export function logs(task) {
   const extent = [
-    `This starts at most ${KEPT_BYTES / 1024} KiB before the end; `,
+    `Each starts at most ${KEPT_BYTES / 1024} KiB before its end; `,
     h("code", null, `tender logs ${task}`),
     " has more.",
   ];
-  return [text, h("p.log-note.muted", null, h("span", { role: "status" }, note), h("span", null, extent))];
-}
-
-/** @param {string} text */
-function say(text) {
-  note = text;
-  redraw();
+  return [
+    STREAMS.map(({ stream, title }) => log(task, stream, title)),
+    h("p.log-note.muted", null, h("span", null, extent)),
+  ];
 }
 
 /** A browser has only six connections to a master, for all its tabs. */
-export function stopUnseenLog() {
-  if (following?.element.isConnected && !document.hidden) return;
-  following?.stopper.abort();
-  following = null;
+export function stopUnseenLogs() {
+  for (const [key, { element, stopper }] of followers) {
+    if (element.isConnected && !document.hidden) continue;
+    stopper.abort();
+    followers.delete(key);
+  }
 }
 
 /**
- * @param {HTMLElement} element
  * @param {string} task
  * @param {string} stream
- * @param {AbortSignal} signal
+ * @param {string} title
  */
-async function follow(element, task, stream, signal) {
+function log(task, stream, title) {
+  const key = `${task} ${stream}`;
+  /** @param {HTMLElement} element */
+  const paint = (element) => {
+    if (followers.get(key)?.element === element || document.hidden) return;
+    followers.get(key)?.stopper.abort();
+    const follower = { element, stopper: new AbortController(), note: "" };
+    followers.set(key, follower);
+    follow(follower, task, stream);
+  };
+  const note = h("span.muted", { role: "status" }, followers.get(key)?.note || "Connecting.");
+  return [
+    h("p.log-note", { key }, h("strong", null, title), note),
+    h("pre.log", { key, tabindex: 0, role: "log", "aria-label": title, paint }),
+  ];
+}
+
+/**
+ * @param {Follower} follower
+ * @param {string} task
+ * @param {string} stream
+ */
+async function follow(follower, task, stream) {
+  const {
+    element,
+    stopper: { signal },
+  } = follower;
+  /** @param {string} note */
+  const say = (note) => {
+    follower.note = note;
+    redraw();
+  };
   while (!signal.aborted) {
     try {
       const query = { stream, follow: true, tail: KEPT_BYTES };
       const response = await request("GET", path`tasks/${task}/logs`, { query, signal });
       say("Following.");
       if (await copy(response, element)) {
-        say(element.textContent ? "The task has ended." : "The task has ended, and wrote nothing here.");
+        say(element.hasChildNodes() ? "The task has ended." : "The task has ended, and wrote nothing here.");
         return;
       }
     } catch (error) {
@@ -82,15 +110,28 @@ async function follow(element, task, stream, signal) {
  */
 async function copy(response, element) {
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  const lastLine = new Text();
+  let unfinished = "";
   for (let received = 0; reader && received < BYTES_PER_REQUEST; ) {
     const { value, done } = await reader.read();
     if (done) return true;
     const isAtEnd = element.scrollTop + element.clientHeight >= element.scrollHeight - 8;
-    if (received === 0) element.replaceChildren();
+    if (received === 0) element.replaceChildren(lastLine);
     received += value.length;
-    element.append(value.replace(COLOUR_CODES, ""));
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop() ?? "";
+    if (lines.length > 0) lastLine.before(`${lines.map(asOnTerminal).join("\n")}\n`);
+    lastLine.data = asOnTerminal(unfinished);
     if (isAtEnd) element.scrollTop = element.scrollHeight;
   }
   await reader?.cancel();
   return false;
+}
+
+/**
+ * A progress bar writes its line again after each carriage return, so only the last writing is shown.
+ * @param {string} line
+ */
+function asOnTerminal(line) {
+  return line.replace(TERMINAL_CODES, "").split("\r").findLast(Boolean) ?? "";
 }

@@ -1,16 +1,20 @@
 // Loads the page that the address names, draws it, and does so again every two seconds while it can be seen.
 
-import { toast } from "./actions.js";
-import { ApiError, isOfInput, messageOf, session, signOut } from "./api.js";
+import { closeDialog, toast } from "./actions.js";
+import { ApiError, forgetSession, isOfInput, messageOf, session } from "./api.js";
 import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
 import { applyTheme, focusPage, frame, handleShortcut } from "./frame.js";
-import { stopUnseenLog } from "./log.js";
+import { forgetLoads, isStale, noteFailure, noteLoad } from "./freshness.js";
+import { stopUnseenLogs } from "./log.js";
 import { agent, agents } from "./pages/agents.js";
-import { framework, frameworks } from "./pages/frameworks.js";
+import { framework } from "./pages/framework.js";
+import { frameworks } from "./pages/frameworks.js";
 import { overview } from "./pages/overview.js";
 import { pools } from "./pages/pools.js";
 import { scaling } from "./pages/scaling.js";
+import { schedules } from "./pages/schedules.js";
+import { services } from "./pages/services.js";
 import { explainSignOut, signInPage, trySignIn } from "./pages/sign-in.js";
 import { task, tasks } from "./pages/tasks.js";
 import { usage } from "./pages/usage.js";
@@ -18,12 +22,16 @@ import { currentRoute, hrefWith } from "./route.js";
 import { empty } from "./widgets.js";
 
 const REFRESH_MS = 2000;
+/** How often the age of stale figures is brought up to date. */
+const TICK_MS = 1000;
 
 /** By section: its listing, and the page for one of its things. */
 const PAGES = new Map([
   ["", [overview]],
   ["pools", [pools]],
   ["frameworks", [frameworks, framework]],
+  ["services", [services]],
+  ["schedules", [schedules]],
   ["agents", [agents, agent]],
   ["tasks", [tasks, task]],
   ["scaling", [scaling]],
@@ -32,7 +40,7 @@ const PAGES = new Map([
 
 /** @type {{key: string, title: string, draw: () => Content}} */
 let shown = { key: "", title: "", draw: () => null };
-let trouble = "";
+
 /** @type {string | undefined} */
 let shownAfter;
 let timer = 0;
@@ -44,29 +52,40 @@ function draw() {
   applyTheme();
   render(
     document.getElementById("app") ?? document.body,
-    signedIn ? frame(signedIn, trouble, { key: shown.key, content: shown.draw() }) : signInPage(),
+    signedIn
+      ? frame(signedIn, { key: shown.key, content: shown.draw(), isLeft: shown.key !== keyOf(currentRoute()) })
+      : signInPage(),
   );
   document.title = [signedIn ? shown.title : "Sign in", "Tender"].filter(Boolean).join(" · ");
-  stopUnseenLog();
+  stopUnseenLogs();
+}
+
+/** @param {Route} route */
+function keyOf({ section, id }) {
+  return `${section}/${id}`;
 }
 
 async function load() {
   clearTimeout(timer);
   const turn = ++loads;
+  const begunAt = Date.now();
   const route = currentRoute();
-  const key = `${route.section}/${route.id}`;
+  const key = keyOf(route);
   const isNew = key !== shown.key;
+  if (isNew) draw();
   const outcome = session() ? await open(route).catch((error) => ({ error })) : { error: null };
   if (turn !== loads) return;
-  trouble = "";
   if ("draw" in outcome) {
+    noteLoad(begunAt);
     shown = { key, ...outcome };
   } else if (!session() || (outcome.error instanceof ApiError && outcome.error.status === 401)) {
     if (outcome.error) explainSignOut(outcome.error);
-    signOut();
+    forgetSession();
+    forgetLoads();
+    closeDialog();
     shown = { key: "", title: "", draw: () => null };
   } else {
-    trouble = sentence(messageOf(outcome.error));
+    noteFailure(sentence(messageOf(outcome.error)));
     if (isNew) shown = { key, title: "", draw: () => null };
   }
   if (session() && !document.hidden) timer = setTimeout(load, REFRESH_MS);
@@ -92,6 +111,7 @@ async function open(route) {
 }
 
 async function arrive() {
+  closeDialog();
   const { pass } = currentRoute().query;
   if (pass) {
     // It must not be in a link that is shared later.
@@ -111,6 +131,7 @@ addEventListener("storage", load);
 addEventListener("redraw", draw);
 addEventListener("resize", draw);
 addEventListener("keydown", handleShortcut);
-document.addEventListener("visibilitychange", () => (document.hidden ? stopUnseenLog() : load()));
+document.addEventListener("visibilitychange", () => (document.hidden ? stopUnseenLogs() : load()));
+setInterval(() => isStale() && !document.hidden && draw(), TICK_MS);
 applyTheme();
 arrive();

@@ -15,6 +15,7 @@ interface Listing<Row> {
 
 interface Session {
   pass: string;
+  expires: string;
   token: { id: string; kind: string; user: string | null };
 }
 
@@ -35,6 +36,7 @@ interface Summary {
   waiting: number;
   agents: Record<string, number>;
   frameworks: Record<string, number>;
+  services: Record<string, number>;
 }
 
 interface Master {
@@ -69,7 +71,13 @@ interface Framework {
   user: string;
   pool: string;
   priority: string;
+  original_pool: string | null;
+  original_priority: string | null;
   state: string;
+  status: string;
+  service: boolean;
+  exit_status: number | null;
+  cancelled_by: string | null;
   finished: number | null;
   failed: number | null;
   /** How many ended tasks are counted, but have no record. */
@@ -81,7 +89,51 @@ interface Framework {
   submitted: string;
   ended: string | null;
   report: Record<string, string>;
-  why?: { waiting: boolean; reason: string; cause: string; remedy: string | null; figures: string | null };
+  why?: Why;
+}
+
+interface Why {
+  waiting: boolean;
+  reason: string;
+  cause: string;
+  figures: string | null;
+  after: { id: string; name: string }[];
+}
+
+interface Service {
+  id: string;
+  name: string;
+  user: string;
+  pool: string;
+  status: string;
+  version: number | null;
+  count: number | null;
+  healthy: number | null;
+  current: number | null;
+  note: string | null;
+}
+
+interface Address {
+  address: string;
+  task: string;
+  name: string | null;
+  agent: string;
+}
+
+interface Schedule {
+  id: string;
+  name: string;
+  user: string;
+  pool: string;
+  schedule: string;
+  timezone: string;
+  overlap: boolean;
+  next: string | null;
+  runs: number;
+  last_run: string | null;
+  last_started: string | null;
+  last_state: string | null;
+  fault: string | null;
 }
 
 /** What was run, and what it really used. Each is null if it is unknown or hidden. */
@@ -99,7 +151,7 @@ interface Agent {
   id: string;
   name: string;
   host: string;
-  state: string;
+  status: string;
   connected: boolean;
   fault: string | null;
   deadline: string | null;
@@ -120,7 +172,8 @@ interface Gpu {
 interface HeatMap {
   ids: string[];
   names: string[];
-  states: string[];
+  statuses: string[];
+  resources: (string | null)[];
   percents: (number | null)[];
 }
 

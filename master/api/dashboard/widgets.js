@@ -4,23 +4,6 @@ import { h } from "./dom.js";
 import { amount, commandLine, count, moment, of, percent, ratio, sentence } from "./format.js";
 import { currentRoute, href, hrefWith } from "./route.js";
 
-const TONES = {
-  good: ["active", "running", "healthy", "leader"],
-  calm: ["finished", "follower"],
-  wary: [
-    "waiting",
-    "draining",
-    "queued",
-    "starting",
-    "staging",
-    "disconnected",
-    "reconnecting",
-    "preempted",
-    "catching-up",
-  ],
-  bad: ["failed", "lost", "faulty", "unreachable", "timed-out", "invalid", "unhealthy"],
-};
-
 /**
  * @param {Content} title
  * @param {Content} note
@@ -47,7 +30,7 @@ export function card(title, tools, ...content) {
 
 /**
  * @param {string} title
- * @param {string} advice
+ * @param {Content} advice
  * @param {string} [command]
  */
 export function empty(title, advice, command) {
@@ -81,6 +64,15 @@ export function notice(tone, content) {
   return h("p.notice", { class: tone }, content);
 }
 
+/**
+ * A notice in the colour of a status.
+ * @param {string} status
+ * @param {Content} content
+ */
+export function statusNotice(status, content) {
+  return h("p.notice", { "data-status": status }, content);
+}
+
 /** @param {Summary} summary */
 export function historyFault({ history_fault: fault }) {
   return fault && notice("bad", sentence(fault));
@@ -100,9 +92,13 @@ export function swatch(colour) {
   return h("span.swatch", { style: { background: colour } });
 }
 
-/** @param {string} state */
-export function badge(state) {
-  return h("span.badge", { class: Object.entries(TONES).find(([, states]) => states.includes(state))?.[0] }, state);
+/**
+ * The master's `tones.css` has the colour of each status.
+ * @param {string} status
+ * @param {string} [text]
+ */
+export function badge(status, text = status) {
+  return h("span.badge", { "data-status": status }, text);
 }
 
 /**
@@ -200,7 +196,7 @@ export function table(columns, rows, key) {
     h(
       "tr",
       { key: key(row) },
-      columns.map((column) => h("td", { class: column.class }, column.cell(row))),
+      columns.map((column) => h("td", { class: column.class, "data-title": column.title }, column.cell(row))),
     );
   const head = h("thead", null, h("tr", null, columns.map(header)));
   return h("div.scroller", null, h("table", null, head, h("tbody", null, rows.map(line))));

@@ -115,12 +115,27 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 }
 
 impl Caller {
-    /// Fails if the caller's pass has expired.
+    /// Fails if the caller's pass has expired, or has been signed out.
     pub(super) fn check_pass(&self) -> Result<(), Problem> {
-        if self.expires.is_some_and(|expires| expires <= Clock::start().now()) {
-            let why = "this sign-in has expired; run `tender dashboard` for a new link";
-            return Err(Problem::new(StatusCode::UNAUTHORIZED, why));
-        }
+        let Some(expires) = self.expires else { return Ok(()) };
+        let consensus = &self.gateway.shared.consensus;
+        let end = if expires <= Clock::start().now() {
+            "has expired"
+        } else if consensus.with_registry(|registry| registry.is_signed_out(self.stored.id, expires)) {
+            "was ended by signing out"
+        } else {
+            return Ok(());
+        };
+        let why = format!("this sign-in {end}; run `tender dashboard` for a new link");
+        Err(Problem::new(StatusCode::UNAUTHORIZED, why))
+    }
+
+    /// Ends the caller's pass. A follower returns once it knows of that itself, unless it is slow to learn.
+    pub(super) async fn sign_out(&self) -> Result<(), Problem> {
+        let no_pass = || Problem::bad_request("only a pass can be signed out; to end a token, revoke it");
+        self.change(Request::SignOut(self.expires.ok_or_else(no_pass)?)).await?;
+        let has_ended = || async { self.check_pass().err().ok_or(()) };
+        _ = retry_for(ELECTION_WAIT, |()| true, has_ended).await;
         Ok(())
     }
 

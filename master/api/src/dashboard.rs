@@ -3,6 +3,7 @@
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use tender_api::Tone;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../dashboard/", $name)))),*] };
@@ -19,30 +20,39 @@ const FILES: &[(&str, &str)] = &files![
     "figures.css",
     "filters.js",
     "format.js",
-    "history.js",
     "frame.js",
+    "freshness.js",
     "heat-map.js",
+    "history.js",
     "icon.svg",
     "index.html",
     "layout.css",
     "log.js",
     "main.js",
     "pages/agents.js",
+    "pages/framework.js",
     "pages/frameworks.js",
     "pages/overview.js",
     "pages/pools.js",
     "pages/scaling.js",
+    "pages/schedules.js",
+    "pages/services.js",
     "pages/sign-in.js",
     "pages/tasks.js",
     "pages/usage.js",
+    "overrides.js",
+    "phone.css",
     "route.js",
+    "standing.js",
     "theme.css",
+    "timeline.js",
     "usage.js",
     "widgets.js",
 ];
 
 pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.iter().fold(Router::new(), |router, &(name, content)| {
+    let tones = get(async || ([(CONTENT_TYPE, "text/css; charset=utf-8")], tones()));
+    FILES.iter().fold(Router::new().route("/dashboard/tones.css", tones), |router, &(name, content)| {
         let (path, kind) = match name.rsplit_once('.').map(|(_, extension)| extension) {
             Some("html") => ("/".into(), "text/html; charset=utf-8"),
             Some("css") => (format!("/dashboard/{name}"), "text/css; charset=utf-8"),
@@ -51,4 +61,19 @@ pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         };
         router.route(&path, get(async move || ([(CONTENT_TYPE, kind)], content)))
     })
+}
+
+/// The style sheet that colours each status, from the same table as `tender` does.
+fn tones() -> String {
+    let rules = Tone::ALL.into_iter().flat_map(|tone| {
+        let colour = match tone {
+            Tone::Calm => "accent",
+            Tone::Good => "good",
+            Tone::Wary => "wary",
+            Tone::Bad => "bad",
+        };
+        let rule = move |status| format!("[data-status={status}] {{ --tone: var(--{colour}); }}\n");
+        tone.statuses().iter().map(rule)
+    });
+    rules.collect()
 }

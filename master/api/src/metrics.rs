@@ -112,7 +112,7 @@ impl Gauges {
         let stats = ClusterStats::of(&agents, &caller.frameworks(false).await?);
         let pools = caller.pools().await?;
         let by_state = |(state, count): (&str, usize)| ([state.into()], count as f64);
-        self.set_all("agents", "Agents, by state.", ["state"], stats.agents.into_iter().map(by_state));
+        self.set_all("agents", "Agents, by status.", ["state"], stats.agents.into_iter().map(by_state));
         let frameworks = stats.frameworks.into_iter().map(by_state);
         self.set_all("frameworks", "Live frameworks, by state.", ["state"], frameworks);
         let waiting = stats.waiting as f64;

@@ -133,6 +133,23 @@ where
     Page::join(page_after, after, |rows| rows >= enough || Instant::now() >= deadline).await
 }
 
+/// Merges pages that begin at the same place in listings of the same order. The result ends where the first of them
+/// does, since that listing may have further rows before the others' last.
+pub(super) fn merge<Row, Id: Ord + Copy>(
+    pages: Vec<Page<Row, Id>>,
+    id: fn(&Row) -> Id,
+    is_reversed: bool,
+) -> Page<Row, Id> {
+    let order = |one: &Id, other: &Id| if is_reversed { other.cmp(one) } else { one.cmp(other) };
+    let next = pages.iter().filter_map(|page| page.next).min_by(order);
+    let mut rows = Vec::from_iter(pages.into_iter().flat_map(|page| page.rows));
+    rows.retain(|row| next.is_none_or(|end| order(&id(row), &end).is_le()));
+    rows.sort_by(|one, other| order(&id(one), &id(other)));
+    // A row that has changed between two of the requests can be in both answers.
+    rows.dedup_by_key(|row| id(row));
+    Page { rows, next }
+}
+
 impl<Row> Listing<Row> {
     /// The same page, of a listing that may lack rows. The warning says which, in ASCII as it becomes a header.
     pub(super) fn partial(self, warning: String) -> Self {
@@ -175,6 +192,16 @@ mod tests {
 
     fn link(query: &str) -> Option<String> {
         Some(format!("</n?{query}>; rel=\"next\""))
+    }
+
+    #[test]
+    fn merged_pages_end_where_the_first_of_them_does() {
+        let page = |rows: &[u8], next| Page { rows: rows.to_vec(), next };
+        let merged = |pages: &[Page<u8, u8>], is_reversed| merge(pages.to_vec(), |&row| row, is_reversed);
+        let rising = [page(&[1, 4], Some(5)), page(&[2, 4, 7], Some(7)), page(&[3, 9], None)];
+        assert_eq!(merged(&rising, false), page(&[1, 2, 3, 4], Some(5)));
+        assert_eq!(merged(&[page(&[9, 3], None), page(&[8], Some(6))], true), page(&[9, 8], Some(6)));
+        assert_eq!(merged(&[page(&[9, 3], None), page(&[8], None)], true), page(&[9, 8, 3], None));
     }
 
     #[test]

@@ -69,7 +69,7 @@ impl Transfer {
         (headers, Body::from_stream(body)).into_response()
     }
 
-    /// Gives the piece back, unless the caller's pass has expired during the transfer.
+    /// Gives the piece back, unless the caller's pass has ended during the transfer.
     fn if_signed_in<T>(&self, piece: T) -> Result<T, Refusal> {
         self.caller.check_pass().map(|_| piece).map_err(|_| Refusal::UnknownToken)
     }

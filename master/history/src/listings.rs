@@ -193,6 +193,8 @@ impl Reader {
             ended: end.at,
             are_counts_partial: self.state.may_lack_tasks(row),
             unlisted: *unlisted,
+            original_pool: None,
+            original_priority: None,
         })
     }
 

@@ -8,7 +8,7 @@ use tender_protocol::TaskId;
 use tender_protocol::messages::views::{AgentState, AgentView, GpuView, MadeBy, ReservationView};
 use utoipa::ToSchema;
 
-use super::{Amounts, number, pairs, text, timestamp};
+use super::{Amounts, agent_status, number, pairs, text, timestamp};
 
 /// A machine that runs tasks.
 #[derive(Serialize, ToSchema)]
@@ -19,6 +19,9 @@ pub struct Agent {
     /// The agent's state: `active`, `faulty`, `draining` or `drained`; or `unreachable` once it has been silent for
     /// the agent timeout.
     state: &'static str,
+    /// How the agent is doing, for people: its state, or `reconnecting` from when it is no longer connected until it is
+    /// `unreachable`. Later releases may add words.
+    status: &'static str,
     /// Why the agent cannot start tasks, if it is faulty.
     fault: Option<String>,
     /// The deadline of the agent's drain, if it is draining or drained.
@@ -101,6 +104,7 @@ impl From<&AgentView> for Agent {
             name: agent.name.to_string(),
             host: agent.host.to_string(),
             state: agent_state(agent),
+            status: agent_status(agent),
             fault: agent.fault.clone(),
             deadline: agent.drain.map(|drain| timestamp(drain.deadline)),
             connected: agent.state == AgentState::Active,

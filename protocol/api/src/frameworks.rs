@@ -8,7 +8,7 @@ use tender_protocol::messages::views::{self, AddressView, Ending, FrameworkState
 use tender_protocol::{Explanation, Waiting};
 use utoipa::ToSchema;
 
-use super::{Amounts, number, pairs, text, timestamp, words};
+use super::{Amounts, framework_status, number, pairs, text, timestamp, words};
 
 /// A job, a service or any other scheduler, with its tasks counted.
 #[derive(Serialize, ToSchema)]
@@ -19,9 +19,16 @@ pub struct Framework {
     pool: String,
     /// The framework's priority: `very-low`, `low`, `normal`, `high` or `very-high`.
     priority: String,
+    /// The pool that the framework joined, if an operator has moved it since.
+    original_pool: Option<String>,
+    /// The priority that the framework asked for, if an operator has set another.
+    original_priority: Option<String>,
     /// The framework's state: `active`, `disconnected`, `queued` or `starting`; and at the end `finished`, `failed`,
     /// `killed` or `timed-out`.
     state: &'static str,
+    /// How the framework is doing, for people. It is the state, but an `active` framework with pending tasks is
+    /// `waiting`, and an `active` service has the status of a `Service`. Later releases may add words.
+    status: &'static str,
     /// The number of tasks that are launched and have not ended, without the driver.
     running: u64,
     /// The number of tasks in the framework's demand.
@@ -43,6 +50,8 @@ pub struct Framework {
     ended: Option<String>,
     /// Whether the cluster runs the framework's scheduler, as a driver.
     detached: bool,
+    /// Whether the framework is a service.
+    service: bool,
     /// The exit status of a detached framework that has finished, or of any that has failed.
     pub exit_status: Option<u8>,
     /// The framework whose success this one waited for in vain, if that is why it was killed.
@@ -83,7 +92,10 @@ impl From<&FrameworkView> for Framework {
             user: framework.user.to_string(),
             pool: framework.pool.to_string(),
             priority: framework.priority.to_string(),
+            original_pool: text(framework.original_pool.as_ref()),
+            original_priority: text(framework.original_priority),
             state: framework_state(framework.state),
+            status: framework_status(framework),
             running: framework.running,
             pending: framework.pending,
             finished: if_known(framework.finished),
@@ -94,6 +106,7 @@ impl From<&FrameworkView> for Framework {
             submitted: timestamp(framework.submitted),
             ended: framework.ended.map(timestamp),
             detached: framework.is_detached,
+            service: framework.is_service,
             exit_status: match framework.state {
                 FrameworkState::Ended(Ending::Finished) if framework.is_detached => Some(0),
                 FrameworkState::Ended(Ending::Failed(status)) => Some(status),
@@ -167,6 +180,15 @@ pub struct Why {
     pub remedy: Option<String>,
     /// The numbers that matter, as a sentence.
     pub figures: Option<String>,
+    /// The frameworks that must end before this one starts. If they are many, only the first are listed.
+    after: Vec<Awaited>,
+}
+
+/// A framework that another is to run after.
+#[derive(Serialize, ToSchema)]
+struct Awaited {
+    id: String,
+    name: String,
 }
 
 impl Why {
@@ -198,7 +220,14 @@ impl Why {
     }
 
     fn plain(waiting: bool, cause: &str) -> Self {
-        Why { waiting, reason: cause.into(), cause: cause.into(), remedy: None, figures: None }
+        Why {
+            waiting,
+            reason: cause.into(),
+            cause: cause.into(),
+            remedy: None,
+            figures: None,
+            after: Vec::new(),
+        }
     }
 
     fn of(subject: &str, waiting: &Waiting) -> Self {
@@ -207,7 +236,9 @@ impl Why {
         let [remedy, figures] = [remedy, figures].map(|clause| clause.as_deref().map(sentence));
         let parts = [Some(cause.as_str()), remedy.as_deref(), figures.as_deref()];
         let reason = Vec::from_iter(parts.into_iter().flatten()).join(" ");
-        Why { waiting: true, reason, cause, remedy, figures }
+        let awaited = if let Waiting::After { frameworks, .. } = waiting { &frameworks[..] } else { &[] };
+        let after = awaited.iter().map(|(id, name)| Awaited { id: id.to_string(), name: name.to_string() });
+        Why { waiting: true, reason, cause, remedy, figures, after: after.collect() }
     }
 }
 
@@ -233,6 +264,9 @@ pub struct Service {
     /// The service's state: `starting`, `running`, `updating`, `degraded`, `rolled-back` or `failing`. Until its
     /// scheduler has reported one, this is its framework's state.
     pub state: String,
+    /// How the service is doing, for people. It is the state, but `down` if a service that has served has no healthy
+    /// replica. Later releases may add words.
+    pub status: &'static str,
     pub version: Option<u32>,
     pub count: Option<u32>,
     /// The number of healthy replicas.
@@ -252,6 +286,7 @@ impl From<&FrameworkView> for Service {
             pool: framework.pool.to_string(),
             detached: framework.is_detached,
             state: framework.report.get("state").unwrap_or(framework_state(framework.state)).into(),
+            status: framework_status(framework),
             version: reported("version"),
             count: reported("count"),
             healthy: reported("healthy"),
@@ -296,15 +331,14 @@ impl From<&AddressView> for Address {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use serde_json::json;
     use tender_protocol::{FrameworkId, Time};
 
     use super::*;
 
-    #[test]
-    fn counts_that_may_be_too_low_are_null() {
-        let whole = FrameworkView {
+    pub(crate) fn a_framework() -> FrameworkView {
+        FrameworkView {
             id: FrameworkId(1),
             name: "job".parse().unwrap(),
             user: "ana".parse().unwrap(),
@@ -324,7 +358,14 @@ mod tests {
             ended: None,
             are_counts_partial: false,
             unlisted: 2,
-        };
+            original_pool: None,
+            original_priority: None,
+        }
+    }
+
+    #[test]
+    fn counts_that_may_be_too_low_are_null() {
+        let whole = a_framework();
         let counts = |view: &FrameworkView| {
             let json = json!(Framework::from(view));
             json!([json["finished"], json["failed"], json["unlisted"]])

@@ -401,6 +401,7 @@ impl Samples {
             Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())), Request::Amend(of("f"), WHILE),
             Request::ResumeOutput(2), Request::Usage(past::usage_query()), Request::HistoryFault, Request::Attach(AGENT, jobs::attach()),
             jobs::set_secret(), Request::Schedules(Some(ScheduleId(1))), Request::FindSchedule(of("f"), Lookup::default()), Request::KillSchedule(ScheduleId(1)),
+            Request::SignOut(AT),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -434,7 +435,8 @@ impl Samples {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
             is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6),
-            are_counts_partial: true, ended: Some(AT + WHILE), unlisted: 7,
+            are_counts_partial: true, ended: Some(AT + WHILE), unlisted: 7, original_pool: Some(of("o")),
+            original_priority: Some(Priority::Low),
         };
         let pool = PoolView {
             path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),

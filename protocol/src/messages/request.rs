@@ -193,6 +193,10 @@ pub enum Request {
     /// Ends a schedule, and kills its live runs.
     #[since(2)]
     KillSchedule(ScheduleId),
+    /// Ends the caller's pass that expires at this time. A pass that is made from another shares its expiry, and so its
+    /// end.
+    #[since(2)]
+    SignOut(Time),
 }
 
 /// What decides whose framework a name means.

@@ -195,6 +195,12 @@ pub struct FrameworkView {
     /// How many of its ended tasks are counted but cannot be listed, as their records were dropped or found no room.
     #[since(2, optional)]
     pub unlisted: u64,
+    /// The pool that the framework joined, if an operator has moved it since.
+    #[since(2, optional)]
+    pub original_pool: Option<PoolPath>,
+    /// The priority that the framework asked for, if an operator has set another.
+    #[since(2, optional)]
+    pub original_priority: Option<Priority>,
 }
 
 /// A framework, with the runs of its driver.

@@ -24,9 +24,14 @@ pub(super) struct Browser {
 
 impl Browser {
     pub(super) fn start(scratch: &Scratch) -> Self {
+        Self::start_under(scratch, "")
+    }
+
+    /// Starts it as the last arguments of another command, such as `ip netns exec NAME`.
+    pub(super) fn start_under(scratch: &Scratch, wrapper: &str) -> Self {
         let as_root = if rustix::process::geteuid().is_root() { "--no-sandbox" } else { "" };
         let mut command = scratch.command_from("sh".as_ref(), "sh -c");
-        command.arg(format!("exec chromium {FLAGS} {as_root} 3<&0 4>&1 >/dev/null 2>browser.log"));
+        command.arg(format!("exec {wrapper} chromium {FLAGS} {as_root} 3<&0 4>&1 >/dev/null 2>browser.log"));
         let mut child = command
             .env("HOME", scratch.path(""))
             .stdin(Stdio::piped())
@@ -77,6 +82,11 @@ impl Browser {
         self.call("Page.navigate", json!({"url": url}));
     }
 
+    /// Does what a user does who goes on past the warning about a certificate.
+    pub(super) fn accept_any_certificate(&mut self) {
+        self.call("Security.setIgnoreCertificateErrors", json!({"ignore": true}));
+    }
+
     pub(super) fn download_to(&mut self, dir: &Path) {
         self.call("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": dir}));
     }
@@ -95,17 +105,46 @@ impl Browser {
         self.evaluate(&format!("document.querySelectorAll({}).length", json!(selector)))
     }
 
-    #[track_caller]
-    pub(super) fn await_text(&mut self, selector: &str, text: &str) {
+    /// The texts of all the elements, with commas between.
+    pub(super) fn text(&mut self, selector: &str) -> String {
         let expression =
             format!("[...document.querySelectorAll({})].map((it) => it.textContent).join()", json!(selector));
-        until(
-            || {
-                Some(self.evaluate(&expression))
-                    .filter(|seen| !seen.as_str().is_some_and(|it| it.contains(text)))
-            },
-            None,
-        );
+        self.evaluate(&expression).as_str().unwrap_or_default().into()
+    }
+
+    #[track_caller]
+    pub(super) fn await_text(&mut self, selector: &str, text: &str) {
+        until(|| Some(self.text(selector)).filter(|seen| !seen.contains(text)), None);
+    }
+
+    /// The name of the theme's colour that the element's text has, such as `bad`.
+    pub(super) fn tone(&mut self, selector: &str) -> Value {
+        self.evaluate(&format!(
+"['good', 'wary', 'bad', 'accent', 'muted'].find((tone) => {{
+                const sample = document.body.appendChild(document.createElement('i'));
+                sample.style.color = `var(--${{tone}})`;
+                const [wanted, found] = [sample, document.querySelector({})].map((it) => getComputedStyle(it).color);
+                sample.remove();
+                return wanted === found;
+            }})",
+json!(selector)
+))
+    }
+
+    /// Whether the element lies wholly within the window.
+    pub(super) fn is_in_view(&mut self, selector: &str) -> bool {
+        let within = "({left, right, top, bottom}) => left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight";
+        self.evaluate(&format!(
+            "({within})(document.querySelector({}).getBoundingClientRect())",
+            json!(selector)
+        )) == true
+    }
+
+    /// Follows a link or presses a button, by keyboard.
+    #[track_caller]
+    pub(super) fn activate(&mut self, selector: &str) {
+        self.focus(selector);
+        self.press("Enter");
     }
 
     #[track_caller]

@@ -4,29 +4,15 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::browser::Browser;
-use super::{MARKUP, signed_in};
+use super::{MARKUP, column, go_to, signed_in};
 use crate::harness::{Scratch, until};
 use crate::http::Http;
 
 const MARKUP_POOL: &str = "<b>p";
 
-fn go_to(browser: &mut Browser, scratch: &Scratch, page: &str) {
-    browser.open(&format!("http://{}/#/{page}", scratch.address));
-}
-
-/// The texts below a title in the page's table, sorted.
-fn column(browser: &mut Browser, title: &str) -> Value {
-    browser.evaluate(&format!(
-        "[...document.querySelectorAll('th')].filter((th) => th.textContent === {})
-            .flatMap((th) => [...th.closest('table').tBodies[0].rows].map((row) => row.cells[th.cellIndex].textContent))
-            .sort()",
-        json!(title)
-    ))
-}
-
 fn legend_colours(browser: &mut Browser) -> Value {
     browser.evaluate(
-        "Object.fromEntries([...document.querySelectorAll('.legend li')]
+        "Object.fromEntries([...document.querySelectorAll('.legend li:has(bdi)')]
             .map((li) => [li.querySelector('bdi').textContent, li.querySelector('.swatch').style.background]))",
     )
 }
@@ -36,7 +22,7 @@ fn requests(browser: &Browser, with: &str) -> usize {
 }
 
 /// Has the page see these values in place of the master's, wherever its answers have the same keys.
-fn amend_answers(browser: &mut Browser, values: &Value) {
+pub(super) fn amend_answers(browser: &mut Browser, values: &Value) {
     browser.evaluate(&format!(
         "Response.prototype.json = async function () {{
             const values = {values};
@@ -89,6 +75,24 @@ fn usage_is_charted_linked_to_and_downloaded() {
 
     browser.resize(360, 740);
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth"), true);
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_pool_keeps_its_colour_when_another_appears_that_would_like_the_same() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    // These two names hash to the same colour, and the second sorts first.
+    let _first = scratch.sleepers("one", "--pool i");
+    let mut browser = signed_in(&scratch);
+    until(|| legend_colours(&mut browser)["i"].is_string(), true);
+    let colour = legend_colours(&mut browser)["i"].take();
+    let _second = scratch.sleepers("two", "--pool a");
+    for _ in ["as it appears", "after a reload"] {
+        until(|| legend_colours(&mut browser)["a"].is_string(), true);
+        let colours = legend_colours(&mut browser);
+        assert!(colours["i"] == colour && colours["a"] != colour, "{colours}");
+        browser.evaluate("document.body.replaceChildren(), location.reload()");
+    }
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! The dashboard in a real browser, worked by keyboard.
 
 mod browser;
+mod changes;
 mod history;
+mod sessions;
+mod statuses;
+mod work;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::bridge::Engine;
 use crate::harness::{Scratch, until};
@@ -19,6 +23,16 @@ fn signed_in(scratch: &Scratch) -> Browser {
     browser
 }
 
+fn go_to(browser: &mut Browser, scratch: &Scratch, page: &str) {
+    browser.open(&format!("http://{}/#/{page}", scratch.address));
+}
+
+/// The texts below a title in the page's table, sorted.
+fn column(browser: &mut Browser, title: &str) -> Value {
+    let cells = format!("document.querySelectorAll({})", json!(format!("td[data-title='{title}']")));
+    browser.evaluate(&format!("[...{cells}].map((cell) => cell.textContent).sort()"))
+}
+
 #[test]
 #[ignore = "needs chromium"]
 fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
@@ -26,7 +40,7 @@ fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
     let _master = scratch.master("");
     let mut browser = signed_in(&scratch);
     assert_eq!(browser.evaluate("location.hash"), "#/");
-    browser.await_text("main", "No agent has joined yet");
+    browser.await_text("main", "The cluster has no agents");
 
     let _agent = scratch.agent("a1", &format!("--attributes note:{MARKUP}"));
     let script =
@@ -57,17 +71,11 @@ fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
     until(|| browser.evaluate("document.activeElement.value"), "<b>p");
     browser.paste("moved/here");
     browser.press("Enter");
+    browser.activate("dialog .danger");
     until(|| scratch.column("frameworks", "pool"), ["moved/here"]);
     assert!(is_all_text(&mut browser));
 
     browser.focus("main");
-    browser.press("g p");
-    browser.focus("[aria-label='FIFO for moved/here']");
-    for order in ["fifo", "drf"] {
-        browser.press("Space");
-        browser.await_text("tr:last-child .order", order);
-        assert_eq!(scratch.column("pools", "order"), ["drf", order]);
-    }
 
     browser.press("g t");
     browser.focus("td a[href^='#/tasks/']");
@@ -78,7 +86,7 @@ fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
     assert!(is_all_text(&mut browser));
 
     browser.press("g a");
-    browser.await_text("td.prose", MARKUP);
+    browser.await_text("td.tags", MARKUP);
     browser.focus("[aria-label='Drain a1']");
     browser.press("Enter");
     browser.focus("dialog input");

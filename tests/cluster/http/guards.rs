@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use super::Http;
 use crate::harness::{Scratch, until};
 use crate::namespaces::{Namespace, ip};
+use crate::several::Masters;
 
 #[test]
 fn every_documented_route_is_served_and_needs_a_token() {
@@ -80,6 +81,32 @@ fn a_token_has_the_rights_that_it_has_over_quic_and_its_pass_ends_with_it() {
     let (other, id) = http.become_holder_of(r#"{"kind": "operator"}"#);
     other.send(&format!("DELETE tokens/{id}"), "").expect(204);
     assert_eq!((other.send("GET agents", "").status, scratch.alive("job")), (401, 1));
+}
+
+#[test]
+fn signing_out_ends_a_link_and_its_passes_on_every_master_and_no_other_link() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 3, "");
+    let http = Http::new(&scratch);
+    scratch.write("viewer.toml", scratch.ok("tender token create --viewer"));
+    let [link, other] = [(); 2].map(|()| {
+        let link = scratch.ok("tender --access viewer.toml dashboard");
+        http.with_token(link.trim().split_once("pass=").unwrap().1)
+    });
+    let browser = link.with_token(link.send("POST sign-in", "").expect(200)["pass"].as_str().unwrap());
+    let stream = super::events::follow(&link, "");
+
+    let at_follower = browser.at(format!("http://{}", masters.address((masters.leader() + 1) % 3)));
+    at_follower.send("POST sign-out", "").expect(204);
+    at_follower.refuses("GET agents", "", 401, "ended by signing out");
+    stream.succeeds();
+    masters.replace_leader("");
+    for number in 0..3 {
+        let url = format!("http://{}", masters.address(number));
+        link.at(url.clone()).refuses("POST sign-in", "", 401, "ended by signing out");
+        other.at(url).get("agents");
+    }
+    http.refuses("POST sign-out", "", 400, "only a pass");
 }
 
 #[test]

@@ -118,3 +118,48 @@ fn logs_stream_as_they_are_written_and_files_are_downloads() {
     );
     assert_eq!(["file?path=absent", "file?path=../../identity.toml"].map(|it| read(it).status), [404, 400]);
 }
+
+#[test]
+fn tasks_are_found_by_several_states_and_by_a_part_of_their_frameworks_name() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let http = Http::new(&scratch);
+    assert_eq!(
+        scratch
+            .spawn(scratch.script("--name Train --count 3", "exit $((TENDER_TASK_INDEX % 2))"))
+            .exit_code(),
+        1
+    );
+    // More than the leader gives in one page.
+    scratch.ok("tender run --name other --count 300 --cpus 0.1 -- true");
+    let _job = scratch.sleepers("retrain", "");
+    let live = scratch.running_task();
+
+    assert_eq!(http.all_ids("tasks?state=failed,running,failed&limit=1"), ["fw-1.1.1", &live]);
+    let mut expected = vec!["fw-1.1.0", "fw-1.1.1", "fw-1.1.2", &live];
+    assert_eq!(http.all_ids("tasks?search=TRAIN&all=true&limit=3"), expected);
+    expected.reverse();
+    assert_eq!(http.all_ids("tasks?search=TRAIN&all=true&limit=3&sort=newest"), expected);
+    http.refuses("GET tasks?state=failed,broken", "", 400, "broken");
+}
+
+#[test]
+fn a_status_says_more_than_the_state_that_programs_rely_on() {
+    let (scratch, [_master, agent]) = Scratch::with_cluster();
+    let http = Http::new(&scratch);
+    let _job = scratch.sleepers("large", "--cpus 64");
+    assert_eq!(scratch.columns("frameworks", &["state", "status"]), [json!(["active", "waiting"])]);
+    agent.signal(rustix::process::Signal::TERM);
+    until(|| scratch.columns("agents", &["state", "status"]), [json!(["active", "reconnecting"])]);
+    assert_eq!(
+        [http.column("agents?state=active", "id").len(), http.column("agents?status=active", "id").len()],
+        [1, 0]
+    );
+    let counts = http.get("summary")["agents"].take();
+    assert_eq!([&counts["active"], &counts["reconnecting"]], [0, 1]);
+
+    scratch.start("tender move large prdo").await_log("there was no pool prdo");
+    assert_eq!(
+        scratch.columns("frameworks", &["pool", "original_pool"]),
+        [json!(["prdo", tender_sys::login_name()])]
+    );
+}

@@ -1,4 +1,4 @@
-// Who holds the cluster, who is waiting and why.
+// Who has the cluster, who is waiting and why.
 
 import { get, list } from "../api.js";
 import { areaChart } from "../chart.js";
@@ -7,9 +7,10 @@ import { choice, tabs } from "../filters.js";
 import { amount, count, label, mainKinds, of, percent, plural, ratio, resources, sum } from "../format.js";
 import { gapMsOf, poolShares, SPAN_MS, samplesOf, utilisation } from "../history.js";
 import { href } from "../route.js";
+import { reasonToWait, shareMeter } from "../standing.js";
 import { badge, bar, card, empty, heading, historyFault, link, name, table } from "../widgets.js";
 import { noAgents } from "./agents.js";
-import { noFrameworks, shareMeter, shortReason } from "./frameworks.js";
+import { noFrameworks } from "./frameworks.js";
 import { complaints } from "./pools.js";
 
 const TOP = 6;
@@ -31,6 +32,7 @@ export async function overview() {
   const kind = choice("resource", kinds);
   const frame = { times: samples.map((sample) => Date.parse(sample.at)), spanMs: SPAN_MS[span], gapMs: gapMsOf(span) };
   const [use, shares] = [utilisation(samples, kinds), poolShares(samples, kind)];
+  const vacancy = inAll(summary.agents) === 0 && (await noAgents());
   const draw = () => [
     heading(
       "Overview",
@@ -43,7 +45,7 @@ export async function overview() {
     ),
     complaints(policy),
     historyFault(summary),
-    inAll(summary.agents) === 0 && h("div.card", null, noAgents()),
+    vacancy && h("div.card", null, vacancy),
     h(
       "div.tiles",
       null,
@@ -62,7 +64,7 @@ export async function overview() {
         ),
         areaChart({ title: "Each pool's share over time", series: shares, isStacked: true, ...frame }),
       ),
-      card("Who holds the cluster", seeAll({ sort: "share" }), holding(holders.rows, summary.total)),
+      card("Who has the cluster", seeAll({ sort: "share" }), holding(holders.rows, summary.total)),
       card("Who is waiting", seeAll({ sort: "pending", show: "waiting" }), waiting(waiters.rows)),
     ),
   ];
@@ -92,10 +94,9 @@ function seeAll(query) {
  */
 function tile(title, target, figure, ...details) {
   return h(
-    "a.card.tile",
-    { key: title, href: target },
-    h("span.muted", null, title),
-    h("strong", null, figure),
+    "div.card.tile",
+    { key: title },
+    h("a", { href: target }, h("span.muted", null, title), h("strong", null, figure)),
     details,
   );
 }
@@ -117,26 +118,33 @@ function resourceTile(kind, summary) {
 }
 
 /** @param {Summary} summary */
-function countTiles({ agents, frameworks, waiting, running, pending }) {
-  const troubles = Object.entries(agents).filter(([state, number]) => state !== "active" && number > 0);
-  const trouble = troubles.map(([state, number]) => `${count(number)} ${state}`).join(", ");
-  /** @type {(tone: string | false, text: string) => Content} */
-  const detail = (tone, text) => h("span", { class: tone || "muted" }, text);
+function countTiles({ agents, services, frameworks, waiting, running, pending }) {
+  const waiters = href("frameworks", "", { show: "waiting" });
+  /** @type {(number: number, text: string) => Content} */
+  const waits = (number, text) =>
+    h("a", { href: waiters, class: number > 0 ? "wary" : "muted" }, `${count(number)} ${text}`);
   return [
-    tile(
-      "Agents",
-      href("agents"),
-      count(inAll(agents)),
-      detail(agents.unreachable > 0 && "bad", trouble || `${count(agents.active)} active`),
-    ),
-    tile(
-      "Frameworks",
-      href("frameworks"),
-      count(inAll(frameworks)),
-      detail(waiting > 0 && "wary", `${count(waiting)} waiting`),
-    ),
-    tile("Tasks running", href("tasks"), count(running), detail(pending > 0 && "wary", `${count(pending)} pending`)),
+    statusTile("Agents", agents, "active", (status) => href("agents", "", { state: status })),
+    inAll(services) > 0 && statusTile("Services", services, "running", () => href("services")),
+    tile("Frameworks", href("frameworks"), count(inAll(frameworks)), waits(waiting, "waiting")),
+    tile("Tasks running", href("tasks"), count(running), waits(pending, "pending")),
   ];
+}
+
+/**
+ * A tile that says how many things are well, and the status of the others.
+ * @param {string} title
+ * @param {Record<string, number>} counts By status.
+ * @param {string} well
+ * @param {(status?: string) => string} target
+ */
+function statusTile(title, counts, well, target) {
+  const [good, all] = [of(counts, well), inAll(counts)];
+  const others = Object.entries(counts).filter(([status, number]) => status !== well && number > 0);
+  const details = others.map(([status, number]) =>
+    h("a", { href: target(status), "data-status": status }, `${count(number)} ${status}`),
+  );
+  return tile(`${title} ${well}`, target(), good === all ? count(all) : `${count(good)} of ${count(all)}`, details);
 }
 
 /** @param {Framework} framework */
@@ -154,7 +162,7 @@ function holding(frameworks, total) {
   return table(
     [
       { title: "Framework", class: "name", cell: titled },
-      { title: "Holds", cell: (row) => [resources(row.used), h("small", null, plural(row.running, "task"))] },
+      { title: "Allocated", cell: (row) => [resources(row.used), h("small", null, plural(row.running, "task"))] },
       { title: "Share", class: "wide", cell: (row) => shareMeter(row, total) },
     ],
     holders,
@@ -165,12 +173,12 @@ function holding(frameworks, total) {
 /** @param {Framework[]} frameworks */
 function waiting(frameworks) {
   if (frameworks.length === 0)
-    return empty("Nobody is waiting", "A framework that waits for room shows here, with the reason.");
+    return empty("Nobody is waiting", "A framework that waits for resources shows here, with the reason.");
   return table(
     [
       { title: "Framework", class: "name", cell: titled },
       { title: "Pending", class: "number", cell: (row) => count(row.pending) },
-      { title: "Why", class: "prose", cell: shortReason },
+      { title: "Why", class: "prose", cell: reasonToWait },
     ],
     frameworks,
     (row) => row.id,

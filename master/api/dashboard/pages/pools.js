@@ -1,10 +1,10 @@
 // The tree of pools, each against its minimum, fair share and maximum.
 
-import { change } from "../actions.js";
-import { get, isOperator, list, path } from "../api.js";
+import { get, list } from "../api.js";
 import { h } from "../dom.js";
 import { choice, tabs, textFilter } from "../filters.js";
 import { amount, count, label, mainKinds, of, ratio, sentence } from "../format.js";
+import { clearOrderButton, orderEditor, ROOT } from "../overrides.js";
 import { href } from "../route.js";
 import { bar, card, cssPercent, empty, heading, mark, name, noRows, notice, pager, table } from "../widgets.js";
 
@@ -25,11 +25,11 @@ export async function pools({ query: { search, after } }) {
     "Each user gets a pool with their first framework. A policy declares others.",
     "tender policy apply pools.toml",
   );
-  const top = { name: "/", order: policy.order, order_overridden: "/" in policy.overrides };
+  const top = { name: ROOT, order: policy.order, order_overridden: ROOT in policy.overrides };
   const draw = () => [
     heading(
       "Pools",
-      "What each pool holds, against what the policy promises it.",
+      "What is allocated to each pool, against what the policy promises it.",
       textFilter("search", "Search"),
       tabs(
         "resource",
@@ -39,14 +39,37 @@ export async function pools({ query: { search, after } }) {
     complaints(policy),
     card(
       `${label(kind)}: ${amount(kind, of(total, kind))} in all`,
-      [h("span.muted", null, "Order among the top pools"), order(top)],
+      [h("span.muted", null, "Order of the whole cluster"), orderEditor(top)],
       listing.rows.length === 0
         ? noRows(listing, ["search"], none)
         : [table(columns(kind, total, listing.rows), listing.rows, (pool) => pool.name), legend()],
       pager(listing),
     ),
+    overrides(policy),
   ];
   return { title: "Pools", draw };
+}
+
+/**
+ * The orders that operators have set. One stays when its pool goes, so the table of pools cannot show them all.
+ * @param {Policy} policy
+ */
+function overrides(policy) {
+  const rows = Object.entries(policy.overrides);
+  /** @type {import("../widgets.js").Column<[string, string]>[]} */
+  const columns = [
+    { title: "Pool", class: "name", cell: ([pool]) => (pool === ROOT ? "The whole cluster" : name(pool)) },
+    { title: "Order", cell: ([, order]) => h("span.badge", null, order) },
+    { title: "", class: "number", cell: ([pool]) => clearOrderButton(pool) },
+  ];
+  return (
+    rows.length > 0 &&
+    card(
+      "Orders that override the policy",
+      null,
+      table(columns, rows, ([pool]) => pool),
+    )
+  );
 }
 
 /** @param {Policy} policy */
@@ -84,9 +107,12 @@ function columns(kind, total, shown) {
     {
       title: "Frameworks",
       class: "number",
-      cell: (pool) => [count(pool.running), pool.queued > 0 && h("small.wary", null, `${count(pool.queued)} queued`)],
+      cell: (pool) => [
+        h("a", { href: href("frameworks", "", { pool: pool.name }) }, count(pool.running)),
+        pool.queued > 0 && h("small.wary", null, `${count(pool.queued)} queued`),
+      ],
     },
-    { title: "Order", class: "wide", cell: order },
+    { title: "Order", class: "wide", cell: orderEditor },
   ];
 }
 
@@ -137,33 +163,5 @@ function legend() {
     entry("mark min", "Minimum"),
     entry("mark fair", "Fair share"),
     entry("mark max", "Maximum"),
-  );
-}
-
-/** @param {Pick<Pool, "name" | "order" | "order_overridden">} pool */
-function order({ name: pool, order: present, order_overridden: isOverridden }) {
-  const isFifo = present === "fifo";
-  const subject = pool === "/" ? "the top pools" : pool;
-  /** @param {{currentTarget: HTMLInputElement}} event */
-  const onchange = ({ currentTarget }) => {
-    const route = path`pools/${pool}/order`;
-    if (currentTarget.checked) change("PUT", route, { order: "fifo" }, `The order of ${subject} is now FIFO.`);
-    else change("DELETE", route, undefined, `The order of ${subject} is the policy's again.`);
-  };
-  const isFixed = isFifo && !isOverridden;
-  const title = isFixed ? "It has FIFO from the policy, or from the top." : null;
-  const toggle = h("input", {
-    type: "checkbox",
-    role: "switch",
-    checked: isFifo,
-    disabled: isFixed,
-    "aria-label": `FIFO for ${subject}`,
-    onchange,
-  });
-  return h(
-    "div.order",
-    null,
-    h("span.badge", { class: isOverridden && "wary" }, present),
-    isOperator() && h("label.switch", { title }, toggle, "FIFO"),
   );
 }

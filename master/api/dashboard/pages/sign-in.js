@@ -1,8 +1,8 @@
 // What is shown without a pass.
 
-import { messageOf, signIn } from "../api.js";
+import { messageOf, session, signIn, signOut } from "../api.js";
 import { h } from "../dom.js";
-import { sentence } from "../format.js";
+import { dayAndTime, sentence } from "../format.js";
 import { redraw, reload } from "../route.js";
 import { notice } from "../widgets.js";
 
@@ -11,6 +11,23 @@ let complaint = "";
 /** @param {unknown} error */
 export function explainSignOut(error) {
   complaint = sentence(messageOf(error));
+}
+
+/** Signs out, and says so if the pass could not be ended. */
+export async function leave() {
+  const expires = Date.parse(session()?.expires ?? "");
+  const ending = signOut();
+  complaint = "";
+  reload();
+  try {
+    await ending;
+  } catch (error) {
+    complaint = [
+      `This browser has forgotten its pass, but the masters could not end it. ${sentence(messageOf(error))}`,
+      `The link that you signed in with works until ${dayAndTime(expires)}, unless an operator revokes its token.`,
+    ].join(" ");
+    redraw();
+  }
 }
 
 /**

@@ -2,11 +2,11 @@
 
 import { killButton } from "../actions.js";
 import { get, isOfInput, list, mayActFor, path, session } from "../api.js";
-import { cpuTime, inUse, peakMemory } from "../cost.js";
+import { cpuTime, hasEnded, inUse, LIVE_STATES, memoryAgainstLimit } from "../cost.js";
 import { h } from "../dom.js";
 import { choice, menuFilter, tabs, textFilter } from "../filters.js";
 import { sentence } from "../format.js";
-import { log } from "../log.js";
+import { logs } from "../log.js";
 import { href } from "../route.js";
 import {
   badge,
@@ -19,14 +19,16 @@ import {
   link,
   name,
   noRows,
+  notice,
   pager,
+  statusNotice,
   table,
   time,
 } from "../widgets.js";
 
 const ROWS = 100;
 const FEW = 20;
-const LIVE = ["staging", "running", "unreachable"];
+const FRAMEWORK_ID = /^fw-\d+$/;
 const ENDED = ["finished", "failed", "killed", "preempted", "lost", "never-started", "invalid"];
 
 /** @type {import("../widgets.js").Column<Task>[]} */
@@ -39,6 +41,7 @@ const COLUMNS = [
       h("small", null, name([row.kind, row.name].filter(Boolean).join(" · "))),
     ],
   },
+  { title: "State", class: "prose", cell: (row) => [stateOf(row), row.reason && h("small", null, name(row.reason))] },
   { title: "Framework", class: "name", cell: (row) => link("frameworks", row.framework_id, row.framework) },
   { title: "Agent", class: "name", cell: (row) => link("agents", row.agent_id, row.agent) },
   { title: "Launched", cell: (row) => [time(row.launched), row.ended && h("small", null, "ended ", time(row.ended))] },
@@ -50,18 +53,19 @@ const COLUMNS = [
   {
     title: "Memory in use, or peak",
     class: "wide",
-    cell: (row) => (hasEnded(row) ? peakMemory(row) : inUse(row, "mem")),
+    cell: memoryAgainstLimit,
   },
-  { title: "State", class: "prose", cell: (row) => [stateOf(row), row.reason && h("small", null, name(row.reason))] },
 ];
 
 /** @type {Page} */
 export async function tasks({ query: { framework, agent, name: part, state, after } }) {
   const all = choice("show", ["live", "all"]) === "all";
+  // Names need not be unique, so a name stands for every framework that has it, or has it as a part.
+  const which = FRAMEWORK_ID.test(framework ?? "") ? { framework } : { search: framework };
   /** @type {[Listing<Task>, Summary | null]} */
   const [listing, summary] = await Promise.all([
-    list("tasks", { framework, agent, name: part, state, all, after, sort: "newest", limit: ROWS }),
-    all || ENDED.includes(state) ? get("summary") : null,
+    list("tasks", { ...which, agent, name: part, state, all, after, sort: "newest", limit: ROWS }),
+    all || state ? get("summary") : null,
   ]);
   const none = empty(
     all ? "No tasks" : "No task is running",
@@ -71,11 +75,11 @@ export async function tasks({ query: { framework, agent, name: part, state, afte
   const draw = () => [
     heading(
       "Tasks",
-      "What each task uses of what it holds.",
-      textFilter("framework", "Framework name or id"),
+      "What each task uses of what is allocated to it.",
+      textFilter("framework", "Framework"),
       textFilter("agent", "Agent name or id"),
       textFilter("name", "Task name"),
-      menuFilter("state", "Any state", [...LIVE, ...ENDED]),
+      menuFilter("state", "Any state", [...LIVE_STATES, ...ENDED]),
       tabs("show", [
         ["live", "Live"],
         ["all", "Ended too"],
@@ -95,14 +99,14 @@ export async function tasks({ query: { framework, agent, name: part, state, afte
 }
 
 /**
- * Gives the first few, and what draws a card with them.
- * @param {{framework?: string, agent?: string, all?: boolean}} filter
+ * Gives the latest tasks, and what draws a card with the first few.
+ * @param {{framework?: string, agent?: string, all?: boolean, limit?: number}} filter
  * @param {string} whenThereAreNone
  */
-export async function latestTasks({ all, ...filter }, whenThereAreNone) {
+export async function latestTasks({ all, limit = FEW, ...filter }, whenThereAreNone) {
   /** @type {Listing<Task>} */
-  const listing = await list("tasks", { ...filter, all, sort: "newest", limit: FEW });
-  const { rows } = listing;
+  const listing = await list("tasks", { ...filter, all, sort: "newest", limit });
+  const rows = listing.rows.slice(0, FEW);
   const more = h("a", { href: href("tasks", "", { ...filter, show: all && "all" }) }, "See all");
   const none = listing.next
     ? empty("Nothing so far", "The master searches a long history in parts. See all goes on.")
@@ -116,13 +120,14 @@ export async function task({ id }) {
   /** @type {TaskDetail} */
   const it = await get(path`tasks/${id}`);
   const isOwn = mayActFor(session()?.token.kind === "user" ? await ownerOf(it) : undefined);
-  const stream = choice("stream", ["stdout", "stderr"]);
+  const doubt = hasEnded(it) ? null : await doubtAbout(it);
   const kill = killButton(path`tasks/${it.id}`, it.id, "It gets SIGTERM, and SIGKILL after its grace period.");
-  const output = isOwn
-    ? log(it.id, stream)
-    : empty("The logs are private", "Only the task's user and operators can read them.");
+  const output = () =>
+    isOwn ? logs(it.id) : empty("The logs are private", "Only the task's user and operators can read them.");
   const draw = () => [
-    heading(it.id, ["Task", it.name && [" named ", name(it.name)]], isOwn && LIVE.includes(it.state) && kill),
+    heading(it.id, ["Task", it.name && [" named ", name(it.name)]], isOwn && !hasEnded(it) && kill),
+    doubt,
+    cause(it),
     h(
       "div.card",
       null,
@@ -138,14 +143,7 @@ export async function task({ id }) {
       ]),
     ),
     commandCard(it.command),
-    card(
-      "Logs",
-      tabs("stream", [
-        ["stdout", "Output"],
-        ["stderr", "Errors"],
-      ]),
-      output,
-    ),
+    card("Logs", null, output()),
     card(
       "History",
       it.sandbox && h("code.muted", { title: "Its sandbox, on the agent" }, name(it.sandbox)),
@@ -155,9 +153,30 @@ export async function task({ id }) {
   return { title: it.id, draw };
 }
 
-/** @param {Task} task */
-function hasEnded({ state }) {
-  return ENDED.includes(state);
+/**
+ * Why a task has not succeeded, or is not healthy.
+ * @param {TaskDetail} task
+ */
+function cause(task) {
+  const reason = task.reason ?? task.history.at(-1)?.reason;
+  const status = statusOf(task);
+  if (!reason || !(hasEnded(task) ? status !== "finished" : status === "unhealthy")) return null;
+  return statusNotice(status, [h("strong", null, sentence(status)), " ", name(sentence(reason))]);
+}
+
+/**
+ * Says so if the master has only old news of a live task.
+ * @param {Task} task
+ */
+async function doubtAbout({ agent, agent_id: id }) {
+  /** @type {Agent | null} */
+  const it = await get(path`agents/${id}`).catch((error) => (isOfInput(error) ? null : Promise.reject(error)));
+  if (!it || it.connected) return null;
+  return notice("wary", [
+    "Its agent ",
+    link("agents", id, agent),
+    ` is ${it.status}, so this is only the last that was heard of the task.`,
+  ]);
 }
 
 /**
@@ -169,12 +188,12 @@ function consumption(task) {
     return [
       ["Ended", time(task.ended)],
       ["CPU time", cpuTime(task)],
-      ["Peak memory", peakMemory(task)],
+      ["Peak memory", memoryAgainstLimit(task)],
     ];
   }
   return [
     ["CPUs in use", inUse(task, "cpus")],
-    ["Memory in use", inUse(task, "mem")],
+    ["Memory in use", memoryAgainstLimit(task)],
   ];
 }
 
@@ -206,6 +225,15 @@ function history(task) {
 }
 
 /** @param {Task} task */
-function stateOf({ state, health }) {
-  return [badge(state), state === "running" && health && health !== "unchecked" && badge(health)];
+function stateOf(task) {
+  const status = statusOf(task);
+  return badge(status, status === task.state ? status : `${task.state}, ${status}`);
+}
+
+/**
+ * The health of a running task that is checked, and otherwise its state.
+ * @param {Task} task
+ */
+function statusOf({ state, health }) {
+  return state === "running" && health && health !== "unchecked" ? health : state;
 }

@@ -1,4 +1,4 @@
-//! Signing in, tokens, masters and backups.
+//! Signing in and out, tokens, masters and backups.
 
 use axum::Json;
 use axum::extract::{Path, Query};
@@ -25,6 +25,7 @@ use crate::transfers::Transfer;
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(sign_in))
+        .routes(routes!(sign_out))
         .routes(routes!(list_tokens, create_token))
         .routes(routes!(revoke_token))
         .routes(routes!(list_masters))
@@ -48,6 +49,12 @@ async fn sign_in(caller: Caller) -> Json<Session> {
     let expires = caller.expires.unwrap_or_else(pass::expiry);
     let Secret(pass) = caller.gateway.passes.seal(&caller.token, expires);
     Json(Session { pass, expires: timestamp(expires), token: Token::from(&caller.stored) })
+}
+
+/// End the pass that is sent, with the link that it came from and every other pass from that link
+#[utoipa::path(post, path = "/api/v1/sign-out", tag = "access", responses((status = NO_CONTENT)))]
+async fn sign_out(caller: Caller) -> Result<StatusCode, Problem> {
+    caller.sign_out().await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List the tokens, without their secrets

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use tender_api::{AGENT_STATES, Agent, agent_state};
+use tender_api::{AGENT_STATES, AGENT_STATUSES, Agent, agent_state, agent_status};
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::AgentView;
 use tender_protocol::text::{HumanDuration, Text};
@@ -18,7 +18,7 @@ use super::{Body, Routes, Search, one_of, reservations};
 use crate::caller::Caller;
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
-use crate::stats::dominant_share;
+use crate::stats::{dominant_resource, dominant_share};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(3600);
 
@@ -42,6 +42,8 @@ pub(super) struct NameOrId(
 struct Filter {
     /// Only agents in this state: `active`, `faulty`, `draining`, `drained` or `unreachable`.
     state: Option<String>,
+    /// Only agents with this status, which is a state or `reconnecting`.
+    status: Option<String>,
     /// A part of the id, name, host or attributes, in any case.
     search: Option<String>,
     /// Only agents whose attributes meet this constraint, such as `rack=r1,r2`.
@@ -52,10 +54,12 @@ struct Filter {
 impl Filter {
     fn apply<'a>(&self, agents: &'a [AgentView]) -> Result<Vec<&'a AgentView>, Problem> {
         let state = self.state.as_deref().map(|state| one_of(&AGENT_STATES, state)).transpose()?;
+        let status = self.status.as_deref().map(|status| one_of(&AGENT_STATUSES, status)).transpose()?;
         let search = Search::new(self.search.as_deref());
         let is_match = |agent: &&AgentView| {
             let AgentView { id, name, host, attributes, .. } = agent;
             state.is_none_or(|state| state == agent_state(agent))
+                && status.is_none_or(|status| status == agent_status(agent))
                 && self.constraint.as_ref().is_none_or(|Text(constraint)| constraint.admits(name, attributes))
                 && search
                     .is_in(|| [id.to_string(), name.to_string(), host.to_string(), attributes.to_string()])
@@ -113,6 +117,9 @@ struct HeatMap {
     names: Vec<String>,
     ids: Vec<String>,
     states: Vec<&'static str>,
+    statuses: Vec<&'static str>,
+    /// The resource that is measured; null if the agent has none of it.
+    resources: Vec<Option<String>>,
     /// The percentage of the resource that tasks hold; null if the agent has none of it.
     percents: Vec<Option<u8>>,
 }
@@ -126,18 +133,21 @@ async fn heat_map(
 ) -> Result<Json<HeatMap>, Problem> {
     let all = caller.agents().await?;
     let agents = filter.apply(&all)?;
-    let part = |agent: &AgentView| match &measure.resource {
-        None => Some(dominant_share(&agent.used, &agent.total)),
-        Some(Text(kind)) if agent.total.get(kind) == Amount::ZERO => None,
-        Some(Text(kind)) => Some(agent.used.get(kind).as_f64() / agent.total.get(kind).as_f64()),
-    };
+    let measured =
+        Vec::from_iter(agents.iter().map(|AgentView { used, total, .. }| match &measure.resource {
+            None => dominant_resource(used, total),
+            Some(Text(kind)) if total.get(kind) == Amount::ZERO => None,
+            Some(Text(kind)) => Some((kind.clone(), used.get(kind).as_f64() / total.get(kind).as_f64())),
+        }));
     // Only an idle agent shows as 0.
     let percent = |part: f64| ((100.0 * part).round() as u8).max((part > 0.0).into());
     Ok(Json(HeatMap {
         names: agents.iter().map(|agent| agent.name.to_string()).collect(),
         ids: agents.iter().map(|agent| agent.id.to_string()).collect(),
         states: agents.iter().map(|agent| agent_state(agent)).collect(),
-        percents: agents.iter().map(|agent| part(agent).map(percent)).collect(),
+        statuses: agents.iter().map(|agent| agent_status(agent)).collect(),
+        resources: measured.iter().map(|part| Some(part.as_ref()?.0.to_string())).collect(),
+        percents: measured.iter().map(|part| Some(percent(part.as_ref()?.1))).collect(),
     }))
 }
 

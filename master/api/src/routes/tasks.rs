@@ -7,16 +7,16 @@ use serde::Deserialize;
 use tender_api::when::{TimeZone, When};
 use tender_api::{Task, TaskDetail};
 use tender_protocol::messages::request::{Request, TaskFilter};
-use tender_protocol::messages::views::TaskView;
+use tender_protocol::messages::views::{Page, TaskView};
 use tender_protocol::text::Text;
 use tender_protocol::{Name, TaskId, TaskState, User};
 use tender_sys::Clock;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
+use super::{Routes, Search};
 use crate::caller::{Caller, lookup, query};
-use crate::paging::{Listing, Paging};
+use crate::paging::{Listing, Paging, merge};
 use crate::problem::Problem;
 
 pub(super) fn routes() -> Routes {
@@ -36,12 +36,13 @@ struct Filter {
     /// Add the tasks that have ended.
     #[serde(default)]
     all: bool,
-    /// Only tasks in this state, which may be one that they have ended in.
-    #[param(value_type = Option<String>)]
-    state: Option<Text<TaskState>>,
+    /// Only tasks in one of these states, with commas between. They may be states that tasks have ended in.
+    state: Option<String>,
     /// Only tasks of the framework with this name or id.
     #[param(value_type = Option<String>)]
     framework: Option<Name>,
+    /// A part of the name of the tasks' framework, in any case.
+    search: Option<String>,
     /// Only this user's tasks.
     #[param(value_type = Option<String>)]
     user: Option<User>,
@@ -67,6 +68,57 @@ enum SortKey {
     Newest,
 }
 
+/// Which tasks a request asks for.
+struct Selection {
+    /// What the leader filters by, but for the state.
+    filter: TaskFilter,
+    /// The leader takes one state at a time, or `None` for any.
+    states: Vec<Option<TaskState>>,
+    search: Search,
+}
+
+impl Selection {
+    /// Reads one of the leader's pages for each state, and keeps the tasks that are selected.
+    async fn page_after(
+        &self,
+        caller: &Caller,
+        after: Option<TaskId>,
+    ) -> Result<Page<TaskView, TaskId>, Problem> {
+        let mut pages = Vec::new();
+        for &state in &self.states {
+            let filter = TaskFilter { state, ..self.filter.clone() };
+            pages.push(query!(caller, Request::Tasks { after, filter } => Tasks)?);
+        }
+        let mut page = merge(pages, |task| task.id, self.filter.is_reversed);
+        // A framework that is not sought can have millions of tasks, so the rest of them are skipped.
+        if let (Some(next), Some(last)) = (&mut page.next, page.rows.last())
+            && next.framework == last.id.framework
+            && !self.is_sought(last)
+        {
+            let (first_id, last_id) = TaskId::all_of(next.framework).into_inner();
+            *next = if self.filter.is_reversed { first_id } else { last_id };
+        }
+        page.rows.retain(|task| self.is_sought(task));
+        Ok(page)
+    }
+
+    fn is_sought(&self, task: &TaskView) -> bool {
+        self.search.is_in(|| [task.framework_name.as_ref().map(Name::to_string).unwrap_or_default()])
+    }
+}
+
+fn parse_states(list: Option<&str>) -> Result<Vec<Option<TaskState>>, Problem> {
+    let Some(list) = list else { return Ok(vec![None]) };
+    let mut states = Vec::new();
+    for word in list.split(',') {
+        let state = Some(word.trim().parse()?);
+        if !states.contains(&state) {
+            states.push(state);
+        }
+    }
+    Ok(states)
+}
+
 /// List the tasks
 #[utoipa::path(get, path = "/api/v1/tasks", tag = "tasks", params(Filter, Paging), responses((status = OK, body = [Task])))]
 async fn list_tasks(
@@ -74,11 +126,12 @@ async fn list_tasks(
     Query(given): Query<Filter>,
     paging: Paging,
 ) -> Result<Listing<Task>, Problem> {
+    let states = parse_states(given.state.as_deref())?;
     let mut filter = TaskFilter {
         ended_too: given.all || given.since.is_some(),
         user: given.user,
         since: given.since.map(|Text(since)| since.start(Clock::start().now(), &TimeZone::UTC)),
-        state: given.state.map(|state| state.0),
+
         name: given.name,
         is_reversed: given.sort.is_some(),
         ..TaskFilter::default()
@@ -89,13 +142,16 @@ async fn list_tasks(
     if let Some(name) = given.agent {
         filter.agent = Some(match (caller.find_agent(name.clone()).await, name.as_str().parse()) {
             // The history still has the tasks of an agent that has left.
-            (Err(_), Ok(id)) if filter.admits_ended() => id,
+            (Err(_), Ok(id))
+                if states.iter().any(|state| state.map_or(filter.ended_too, TaskState::is_terminal)) =>
+            {
+                id
+            }
             (found, _) => found?.id,
         });
     }
-    let (caller, filter) = (&caller, &filter);
-    let page_after =
-        |after| async move { query!(caller, Request::Tasks { after, filter: filter.clone() } => Tasks) };
+    let selection = Selection { filter, states, search: Search::new(given.search.as_deref()) };
+    let page_after = |after| selection.page_after(&caller, after);
     Ok(paging.search(page_after, |task: &TaskView| task.id).await?.map(|task| Task::from(&task)))
 }
 

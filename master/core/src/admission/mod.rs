@@ -18,7 +18,9 @@ use crate::state::Command;
 pub(crate) use pools::{check_override, check_policy, new_framework};
 pub(crate) use reservations::serve_reserve;
 pub use rights::hide_commands;
-pub(crate) use rights::{check_owned_by, check_owner, check_policy_rights, check_rights, create_token};
+pub(crate) use rights::{
+    check_owned_by, check_owner, check_policy_rights, check_rights, create_token, sign_out,
+};
 pub(crate) use secrets::serve_secrets;
 pub(crate) use submissions::{resume_output, serve_submission};
 pub(crate) use transfers::{permit_attach, permit_fetch, permit_read, permit_upload};

@@ -36,6 +36,7 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
         | Request::History(..)
         | Request::Events { .. }
         | Request::SignIn(_)
+        | Request::SignOut(_)
         | Request::Forwarded(_)
         | Request::Autoscale
         | Request::Usage(_)
@@ -127,6 +128,15 @@ pub(crate) fn create_token(digest: Digest, rights: Rights, now: Time) -> Result<
         Rights::Driver { .. } => Err(Refusal::Invalid("only the master makes drivers' tokens".into())),
         _ => Ok(Command::CreateToken(Token { digest, rights, created: now })),
     }
+}
+
+/// The command that ends one of the passes of the session's token.
+pub(crate) fn sign_out(view: &View<'_>, session: SessionId, expires: Time) -> Result<Command, Refusal> {
+    // Enough sign-outs in the far future would end all the token's passes until then. Masters' clocks can differ.
+    if expires > view.now + 2 * limits::PASS_LIFE {
+        return Err(Refusal::Invalid("no pass lasts that long; check the masters' clocks".into()));
+    }
+    Ok(Command::SignOut(view.sessions.token(session)?.0, expires))
 }
 
 /// Takes out the commands of others' frameworks, as arguments can hold what is private.

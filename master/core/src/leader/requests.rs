@@ -188,6 +188,7 @@ impl Core {
             Request::ApplyPolicy => Now(RequestAction::ReceivePolicy),
             Request::Submit => Now(RequestAction::ReceiveSubmission),
             Request::SignIn(token) => Now(RequestAction::SignIn(token)),
+            Request::SignOut(expires) => OnceStored(admission::sign_out(view, session, expires)?),
             Request::Upload(blob) => Now(admission::permit_upload(view, session, blob)?),
             Request::Fetch { task, blob } => Now(admission::permit_fetch(view, session, task, blob)?),
             Request::Read { agent, read } => {

@@ -129,6 +129,8 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
         ended: framework.ended,
         are_counts_partial: !view.tasks.has_seen_all_of(id),
         unlisted: 0,
+        original_pool: framework.moved_to.is_some().then(|| framework.pool.clone()),
+        original_priority: framework.reprioritised.map(|_| framework.priority),
     }
 }
 

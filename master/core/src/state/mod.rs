@@ -166,6 +166,9 @@ pub enum Command {
     },
     #[since(2)]
     EndSchedule(ScheduleId),
+    /// Ends the token's pass that expires at this time.
+    #[since(2)]
+    SignOut(TokenId, Time),
 }
 
 /// One entry of the log.
@@ -314,6 +317,9 @@ pub struct Registry {
     pub(crate) schedules: BTreeMap<ScheduleId, StoredSchedule>,
     #[since(2)]
     last_schedule: u64,
+    /// When each token's passes would have expired that have been signed out.
+    #[since(2)]
+    signed_out: BTreeMap<TokenId, BTreeSet<Time>>,
     /// Pairs of a live framework and one that waits for it.
     #[serde(skip)]
     dependents: BTreeSet<(FrameworkId, FrameworkId)>,
@@ -519,6 +525,7 @@ impl Registry {
                 Ok(self.start_run(schedule, turn, at, refusal))
             }
             Command::EndSchedule(id) => self.end_schedule(id),
+            Command::SignOut(token, expires) => Ok(self.sign_out(token, expires)),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The stored tokens.
+//! The stored tokens, and which of their passes have been signed out.
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::request::Rights;
@@ -59,6 +59,60 @@ impl Registry {
         if let Some(token) = self.tokens.remove(&id) {
             self.tokens_by_digest.remove(&token.digest);
         }
+        self.signed_out.remove(&id);
         Change::TokenRevoked(id)
+    }
+
+    /// Whether the token's pass that expires at this time has been ended.
+    ///
+    /// Sign-outs are forgotten by number and not by age, so that no change of a clock can bring a pass back. Any pass that
+    /// is older than all that are remembered may be a forgotten one.
+    pub fn is_signed_out(&self, token: TokenId, expires: Time) -> bool {
+        self.signed_out.get(&token).is_some_and(|ended| {
+            let may_have_forgotten = ended.len() >= self.limits().sign_outs_per_token;
+            ended.contains(&expires) || (may_have_forgotten && Some(&expires) < ended.first())
+        })
+    }
+
+    pub(super) fn sign_out(&mut self, token: TokenId, expires: Time) -> Change {
+        if self.tokens.contains_key(&token) {
+            let most = self.limits().sign_outs_per_token;
+            let ended = self.signed_out.entry(token).or_default();
+            ended.insert(expires);
+            if ended.len() > most {
+                ended.pop_first();
+            }
+        }
+        Change::Nothing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::limits::Stored;
+
+    use super::*;
+
+    #[test]
+    fn a_sign_out_ends_one_pass_of_one_token_and_is_never_undone() {
+        let mut registry = Registry::of_new_cluster();
+        let [one, other] = [1, 2].map(|byte| {
+            let token = Token { digest: Digest([byte; 32]), rights: Rights::Viewer, created: Time(0) };
+            registry.create_token(token).unwrap()
+        });
+        let ended =
+            |registry: &Registry, token| [9, 10, 11].map(|at| registry.is_signed_out(token, Time(at)));
+        registry.sign_out(one, Time(10));
+        assert_eq!((ended(&registry, one), ended(&registry, other)), ([false, true, false], [false; 3]));
+
+        let most = Stored::NEWEST.sign_outs_per_token;
+        for number in 0..most as u64 {
+            registry.sign_out(one, Time(100 + 2 * number));
+        }
+        assert_eq!((ended(&registry, one), registry.is_signed_out(one, Time(101))), ([true; 3], false));
+        assert_eq!(registry.signed_out[&one].len(), most);
+        registry.remove_token(one);
+        registry.sign_out(one, Time(10));
+        assert!(registry.signed_out.is_empty());
     }
 }

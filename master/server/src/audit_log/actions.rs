@@ -97,6 +97,7 @@ impl Action {
             Request::RevokeToken { token, spare_frameworks } => Action::named("revoke-token")
                 .with("token", token)
                 .with_json("spare_frameworks", json!(spare_frameworks)),
+            Request::SignOut(_) => Action::named("sign-out"),
             Request::Masters(request) => match request {
                 MastersRequest::Authority => Action::named("fetch-cluster-key"),
                 MastersRequest::Add { address, .. } => Action::named("add-master").with("address", address),

@@ -1,5 +1,6 @@
 //! A pass is a token and a time limit, sealed so that only masters can read them. It stands in for the token in
-//! links and browsers, works only over HTTP, and ends early if the token is revoked. Nothing is stored.
+//! links and browsers, works only over HTTP, and ends early if the token is revoked or its holder signs out. Only
+//! sign-outs are stored. They know a pass by its token and its expiry, which is exact to the microsecond.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};

@@ -276,6 +276,7 @@ fn for_later_runs() -> Vec<Command> {
         Command::StartRun { schedule: ScheduleId(2), turn: 0, at: Time(14), refusal: None },
         Command::EndSchedule(ScheduleId(1)),
         Command::Submit(submission(40, &[FrameworkId(3)])),
+        Command::SignOut(TokenId(1), Time(15)),
     ]
 }
 

@@ -94,6 +94,8 @@ impl Past {
             ended: None,
             are_counts_partial: false,
             unlisted: 0,
+            original_pool: None,
+            original_priority: None,
         })
     }
 
