@@ -72,7 +72,7 @@ impl Allocator {
     }
 
     /// What borrowers have been offered on an agent, and have yet to answer.
-    fn offered_on_loan(&self, account: &Account) -> Resources {
+    pub(super) fn offered_on_loan(&self, account: &Account) -> Resources {
         let offers = account.offers.iter().filter_map(|&offer| self.ledger.offer(offer));
         self.ledger.freed_by_offers(offers.filter(|offer| offer.max_time.is_some()))
     }

@@ -143,3 +143,14 @@ fn room_is_not_kept_idle_for_a_start_that_is_weeks_away() {
     let sim = held("tasks = 1, max_time = '30d'", GANG).job("other", "start = '10s'");
     assert_eq!(sim.at("10m").running(), [1, 0, 7]);
 }
+
+#[test]
+fn a_hold_behind_a_task_that_never_ends_gives_the_room_up_although_it_lends() {
+    for duration in ["10s", "1m", "2m"] {
+        let sim = held("tasks = 4", GANG)
+            .job("short", &format!("duration = '{duration}', max_time = '2m', start = '10s'"))
+            .job("unlimited", "tasks = 1, duration = '1m', start = '20s'");
+        let starts = sim.at("1h").first_starts();
+        assert!(starts[3].is_some_and(|start| start <= 480), "{duration}: {starts:?}");
+    }
+}
