@@ -2,16 +2,11 @@
 
 import { h } from "./dom.js";
 import { amount, duration, of, percent, ratio, sum } from "./format.js";
+import { hasEnded } from "./task-status.js";
 import { meter, textMeter, unknown } from "./widgets.js";
 
-export const LIVE_STATES = ["staging", "running", "unreachable"];
 /** A task that has used this part of its memory is in danger of being killed. */
 const NEAR_LIMIT = 0.9;
-
-/** @param {Task} task */
-export function hasEnded({ state }) {
-  return !LIVE_STATES.includes(state);
-}
 
 /**
  * What a live task uses now.

@@ -9,6 +9,7 @@ const LABELS = new Map([
   ["mem", "Memory"],
   ["disk", "Disk"],
   ["gpus", "GPUs"],
+  ["ports", "Ports"],
 ]);
 
 /** @param {number} number */
@@ -144,9 +145,9 @@ export function commandLine(words) {
 }
 
 /**
- * The master's messages begin in lower case.
+ * The master's messages begin in lower case. One that begins with an id, a path or a flag keeps that as it is.
  * @param {string} message
  */
 export function sentence(message) {
-  return `${message.charAt(0).toUpperCase()}${message.slice(1).replace(/\.$/, "")}.`;
+  return `${message.replace(/^[a-z](?=[a-z']*([ ,:;]|$))/, (letter) => letter.toUpperCase()).replace(/\.$/, "")}.`;
 }

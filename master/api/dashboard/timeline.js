@@ -1,9 +1,10 @@
 // A framework's tasks over time, each beside the memory that it has used of its limit.
 
-import { hasEnded, memoryAgainstLimit } from "./cost.js";
+import { memoryAgainstLimit } from "./cost.js";
 import { h } from "./dom.js";
 import { duration, moment } from "./format.js";
 import { href } from "./route.js";
+import { hasEnded, statusOf } from "./task-status.js";
 import { badge, card, cssPercent, name } from "./widgets.js";
 
 /**
@@ -22,7 +23,7 @@ export function timeline({ rows, next }, now) {
   /** @param {ReturnType<typeof spanOf>} span */
   const line = ({ task, start, end, length }) => {
     const style = { "--from": cssPercent((start - first) / width), width: cssPercent((end - start) / width) };
-    const label = `${task.state}, ${length}, on ${task.agent}`;
+    const label = `${statusOf(task)},  ${length}, on ${task.agent}`;
     return h(
       "li",
       { key: task.id },
@@ -30,7 +31,7 @@ export function timeline({ rows, next }, now) {
       h(
         "div.track",
         { role: "img", title: label, "aria-label": label },
-        h("span", { "data-status": task.state, style }),
+        h("span", { "data-status": statusOf(task), style }),
       ),
       memoryAgainstLimit(task),
     );
@@ -45,11 +46,11 @@ export function timeline({ rows, next }, now) {
     h("div.x-axis", null, ticks),
     h("span", null, "Memory, of its limit"),
   );
-  const states = [...new Set(spans.map(({ task }) => task.state))].sort();
+  const statuses = [...new Set(spans.map(({ task }) => statusOf(task)))].sort();
   const extent = next && h("span.muted", null, `The latest ${spans.length} tasks`);
   return card(
     "Timeline",
-    [extent, states.map((state) => badge(state))],
+    [extent, statuses.map((status) => badge(status))],
     h("ol.timeline", { tabindex: 0 }, axis, spans.map(line)),
   );
 }

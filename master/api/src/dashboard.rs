@@ -43,7 +43,7 @@ const FILES: &[(&str, &str)] = &files![
     "overrides.js",
     "phone.css",
     "route.js",
-    "standing.js",
+    "standing.js", "task-status.js",
     "theme.css",
     "timeline.js",
     "usage.js",

@@ -37,7 +37,7 @@ import { latestTasks } from "./tasks.js";
 /** How many tasks the timeline shows. */
 const CHARTED = 100;
 /** What a service reports that its page already says in words. */
-const OF_SERVICES = ["state", "healthy", "count", "note"];
+const OF_SERVICES = ["state", "healthy", "count", "current", "version", "note"];
 
 /** @type {Page} */
 export async function framework({ id }) {
@@ -129,6 +129,10 @@ function factsOf(it, total, tasks) {
   return [
     ["Status", badge(it.status)],
     ["Replicas", it.service && it.report.count && healthOf(it.report)],
+    [
+      "Version",
+      it.service && it.report.version && [it.report.version, h("small", null, `${it.report.current} up to date`)],
+    ],
     ["Runs after", awaited.length > 0 && awaited],
     ["Exit status", it.exit_status],
     ["Submitted", time(it.submitted)],

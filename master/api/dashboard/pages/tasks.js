@@ -2,12 +2,13 @@
 
 import { killButton } from "../actions.js";
 import { get, isOfInput, list, mayActFor, path, session } from "../api.js";
-import { cpuTime, hasEnded, inUse, LIVE_STATES, memoryAgainstLimit } from "../cost.js";
+import { cpuTime, inUse, memoryAgainstLimit } from "../cost.js";
 import { h } from "../dom.js";
 import { choice, menuFilter, tabs, textFilter } from "../filters.js";
 import { sentence } from "../format.js";
 import { logs } from "../log.js";
 import { href } from "../route.js";
+import { ENDED_STATES, hasEnded, LIVE_STATES, statusBadge, statusOf } from "../task-status.js";
 import {
   badge,
   card,
@@ -29,7 +30,6 @@ import {
 const ROWS = 100;
 const FEW = 20;
 const FRAMEWORK_ID = /^fw-\d+$/;
-const ENDED = ["finished", "failed", "killed", "preempted", "lost", "never-started", "invalid"];
 
 /** @type {import("../widgets.js").Column<Task>[]} */
 const COLUMNS = [
@@ -41,7 +41,11 @@ const COLUMNS = [
       h("small", null, name([row.kind, row.name].filter(Boolean).join(" · "))),
     ],
   },
-  { title: "State", class: "prose", cell: (row) => [stateOf(row), row.reason && h("small", null, name(row.reason))] },
+  {
+    title: "State",
+    class: "prose",
+    cell: (row) => [statusBadge(row), row.reason && h("small", null, name(row.reason))],
+  },
   { title: "Framework", class: "name", cell: (row) => link("frameworks", row.framework_id, row.framework) },
   { title: "Agent", class: "name", cell: (row) => link("agents", row.agent_id, row.agent) },
   { title: "Launched", cell: (row) => [time(row.launched), row.ended && h("small", null, "ended ", time(row.ended))] },
@@ -79,7 +83,7 @@ export async function tasks({ query: { framework, agent, name: part, state, afte
       textFilter("framework", "Framework"),
       textFilter("agent", "Agent name or id"),
       textFilter("name", "Task name"),
-      menuFilter("state", "Any state", [...LIVE_STATES, ...ENDED]),
+      menuFilter("state", "Any state", [...LIVE_STATES, ...ENDED_STATES]),
       tabs("show", [
         ["live", "Live"],
         ["all", "Ended too"],
@@ -132,7 +136,7 @@ export async function task({ id }) {
       "div.card",
       null,
       facts([
-        ["State", stateOf(it)],
+        ["State", statusBadge(it)],
         ["Framework", link("frameworks", it.framework_id, it.framework)],
         ["Agent", link("agents", it.agent_id, it.agent)],
         ["User", it.user && name(it.user)],
@@ -222,18 +226,4 @@ function history(task) {
     task.history,
     (step) => step.at,
   );
-}
-
-/** @param {Task} task */
-function stateOf(task) {
-  const status = statusOf(task);
-  return badge(status, status === task.state ? status : `${task.state}, ${status}`);
-}
-
-/**
- * The health of a running task that is checked, and otherwise its state.
- * @param {Task} task
- */
-function statusOf({ state, health }) {
-  return state === "running" && health && health !== "unchecked" ? health : state;
 }
