@@ -46,6 +46,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tender_net::Access;
+use tender_sys::program::help::{self, Example};
 use tender_sys::program::{self, Log};
 use tracing::level_filters::LevelFilter;
 
@@ -62,17 +63,25 @@ pub use host::janitor::Janitor;
 pub use host::mirror::Mirror;
 pub use host::options::Options;
 
-/// The agent of a Tender cluster: offers this machine's resources and runs tasks on it.
+const EXAMPLES: &[Example] = &[
+    (
+        "Join a cluster, and offer the whole machine",
+        "tender-agent --dir /var/lib/tender/agent --access agent-access.toml",
+    ),
+    ("Offer only 8 of the CPUs", "tender-agent --dir agent --access agent-access.toml --resources cpus:8"),
+];
+
+/// The agent of a Tender cluster: it offers this machine's resources, and runs tasks on it.
 ///
-/// Tasks run on while the agent is stopped, and it takes them up again when it starts in the same directory.
+/// Tasks keep running while the agent is stopped. The agent recovers them when it restarts with the same --dir.
 #[derive(Parser)]
-#[command(name = "tender-agent", version)]
+#[command(name = "tender-agent", version, after_help = help::examples(EXAMPLES))]
 struct Arguments {
     /// The directory for the agent's state and its tasks' sandboxes
     #[arg(long)]
     dir: PathBuf,
 
-    /// A copy of the master's agent-access.toml
+    /// The access file with which to join: a copy of agent-access.toml from a master's directory
     #[arg(long, value_name = "FILE")]
     access: PathBuf,
 

@@ -22,7 +22,7 @@ pub(crate) struct Options {
     #[command(subcommand)]
     command: Option<Command>,
 
-    /// List all the decisions that the leader remembers
+    /// List every decision that the leader remembers, and not only the latest
     #[arg(long)]
     all: bool,
 
@@ -32,19 +32,19 @@ pub(crate) struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print how an autoscaling policy is understood
+    /// Check an autoscaling policy, and print how Tender reads it
     Check {
-        /// A Dataproc autoscaling policy's YAML
+        /// The autoscaling policy: a YAML file in Google Dataproc's format
         file: PathBuf,
     },
-    /// Put an autoscaling policy in force
+    /// Apply an autoscaling policy to the cluster
     Apply {
-        /// A Dataproc autoscaling policy's YAML
+        /// The autoscaling policy: a YAML file in Google Dataproc's format
         file: PathBuf,
     },
-    /// Print the autoscaling policy in force
+    /// Print the cluster's autoscaling policy
     Show,
-    /// Remove the autoscaling policy. The workers stay
+    /// Turn autoscaling off. The worker machines keep running
     Off,
 }
 

@@ -18,27 +18,27 @@ use crate::{tokens, with_client};
 #[derive(Args)]
 #[group(skip)]
 pub(crate) struct Options {
-    /// The directory for the cluster's state and access files [default: one that other commands find by
-    /// themselves, and that is removed at the end]
-    #[arg(long)]
-    dir: Option<PathBuf>,
-
-    /// Serve the program that starts it: take a temporary directory and a free port, print the path of the access
-    /// file, and end when standard input is closed
-    #[arg(long)]
-    private: bool,
-
     /// How many agents to run
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(..=256))]
     agents: u16,
 
-    /// What each agent offers, as in 'cpus:4;mem:8GiB' [default: all of this machine]
+    /// The resources of each agent, as in 'cpus:4;mem:8GiB' [default: all of this machine]
     #[arg(long, value_parser = tender_protocol::Offering::checked)]
     resources: Option<String>,
 
-    /// Whether tasks are held to their resources
+    /// Whether to limit each task to the resources that it asked for
     #[arg(long, value_enum, default_value = "auto")]
     isolation: Isolation,
+
+    /// The directory for the cluster's state and access files [default: a temporary one, which other `tender` commands
+    /// find by themselves]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+
+    /// Run a private cluster for the program that starts this command: use a temporary directory and a free port, print
+    /// the path of the access file, and stop when standard input is closed
+    #[arg(long)]
+    private: bool,
 
     #[command(flatten)]
     master: MasterOptions,

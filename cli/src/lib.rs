@@ -5,6 +5,7 @@
 mod autoscale;
 mod detached;
 mod dev;
+mod help;
 mod listings;
 mod maintenance;
 mod masters;
@@ -37,12 +38,15 @@ use tracing::level_filters::LevelFilter;
 
 use print::Format;
 
+/// The place in a command's help of the flag that all commands have.
+const AFTER_OWN_FLAGS: usize = 900;
+
 /// Run work on a Tender cluster, and see what it is doing.
 #[derive(Parser)]
 #[command(name = "tender", version)]
 struct Arguments {
-    /// The cluster's access file [default: $TENDER_ACCESS, or else that of `tender dev`]
-    #[arg(long, global = true, value_name = "FILE")]
+    /// The access file, with the masters' addresses and your token [default: $TENDER_ACCESS, or else that of `tender dev`]
+    #[arg(long, global = true, value_name = "FILE", display_order = AFTER_OWN_FLAGS)]
     access: Option<PathBuf>,
 
     #[command(subcommand)]
@@ -54,11 +58,13 @@ struct Arguments {
 enum Command {
     /// Run a program as one or more tasks, and print their output
     Run(Box<tender_run::Options>),
-    /// Keep replicas of a program running, as a file describes; or change a service to match its file
+    /// Start or update a service, which keeps replicas running
     Service(submit::Service),
-    /// Run one of Spark's tools, with its executors on the cluster
+    /// Run a Spark application or shell on the cluster
     Spark(spark::Options),
-    /// Keep workers running for an engine of your own, which speaks JSON on the standard input and output
+    /// Keep worker processes running for an engine of your own
+    ///
+    /// The engine starts this command, and exchanges lines of JSON with it on standard input and output.
     Workers,
     #[command(hide = true)]
     SparkSession,
@@ -70,24 +76,32 @@ enum Command {
     DriveJob,
     #[command(name = tender_service::DRIVE, hide = true)]
     DriveService,
-    /// Run a whole cluster on this machine
+    /// Run a whole cluster on this machine, until Ctrl-C
     Dev(Box<dev::Options>),
-    /// Check, convert, apply or show a policy
+    /// Check, convert, apply or show the policy that defines the pools
     #[command(subcommand)]
     Policy(policy::Command),
-    /// Show the workers and the autoscaler's decisions, or change its policy
+    /// Show the autoscaler's decisions, or change its policy
+    ///
+    /// The autoscaler starts and stops worker machines to match the demand. Without a command, this shows how many
+    /// workers there are, and why.
     Autoscale(autoscale::Options),
-    /// Try a policy in virtual time, on a scenario or on the cluster's own past
+    /// Simulate a policy on a scenario or on the cluster's history
     Simulate(simulate::Options),
-    /// Run a program in a running task, with its user, environment and limits
+    /// Run a program inside a running task
+    ///
+    /// The program gets the task's user, environment and resource limits.
     Exec(sandbox::exec::Options),
     /// Wait for a detached framework to end, and exit with its status
     Wait {
         /// The framework's name or id
         framework: Name,
     },
-    /// Print the script that makes a shell complete these commands
-    Completions { shell: program::Shell },
+    /// Print a shell's completion script for these commands
+    Completions {
+        /// The shell that the script is for
+        shell: program::Shell,
+    },
     #[command(flatten)]
     Operator(OperatorCommand),
 }
@@ -97,19 +111,23 @@ enum Command {
 enum OperatorCommand {
     /// Print a link that opens the dashboard and signs in
     Dashboard,
-    /// List the agents
+    /// List the agents, with their state and resources
     Agents(listings::agents::Options),
-    /// List the frameworks
+    /// List the frameworks: jobs, services and other applications
     Frameworks(listings::frameworks::Options),
-    /// List the tasks
+    /// List the tasks, with their state and agent
     Tasks(listings::tasks::Options),
-    /// Show the resource-hours that users or pools have held, and the CPU-hours that they have used
+    /// Report the resource-hours of each user or pool
+    ///
+    /// The report gives the resource-hours that were allocated to tasks, and the CPU-hours that the tasks really used.
     Usage(usage::Options),
-    /// List the services, and how each is doing
+    /// List the services, with their state and healthy replicas
     Services(Format),
-    /// List the schedules, with their next and last runs
+    /// List the scheduled jobs, with their next and last runs
     Schedules(Format),
-    /// List where a service's healthy replicas are, or any framework's healthy tasks
+    /// List the addresses of a service's healthy replicas
+    ///
+    /// For any other framework, this lists the addresses of its healthy tasks.
     Addresses {
         /// The service's name or id
         service: Name,
@@ -120,16 +138,21 @@ enum OperatorCommand {
     Pools(Format),
     /// List the masters, or remove one
     Masters(masters::Options),
-    /// Save the masters' store and the cluster's key to a file, for `tender-master --restore`
-    Backup { file: PathBuf },
-    /// Say why a framework is waiting
+    /// Save the cluster's state and key to a file
+    ///
+    /// `tender-master --restore FILE` restores the cluster from that file.
+    Backup {
+        /// The file to write. An earlier backup there is replaced
+        file: PathBuf,
+    },
+    /// Explain why a framework is waiting, and what would help
     Why {
         /// The framework's name or id
         framework: Name,
     },
     #[command(flatten)]
     Change(policy::Change),
-    /// Show a task or a framework: what it ran, what it used and how it ended
+    /// Show a task's or a framework's command, usage and outcome
     Inspect {
         /// A task's id, or a framework's name or id
         #[arg(value_name = "FRAMEWORK-OR-TASK")]
@@ -137,9 +160,11 @@ enum OperatorCommand {
         #[command(flatten)]
         format: Format,
     },
-    /// Print the standard output of a task or a detached framework, and its standard error on standard error
+    /// Print the output of a task or a detached framework
+    ///
+    /// Its standard output goes to standard output, and its standard error to standard error.
     Logs {
-        /// Go on until it ends
+        /// Keep printing new output until the task or framework ends
         #[arg(short, long)]
         follow: bool,
         /// A task's id, or a framework's name or id
@@ -148,36 +173,48 @@ enum OperatorCommand {
     },
     /// List the files in a task's sandbox
     Ls(sandbox::files::List),
-    /// Print a file from the sandbox of a task or of a detached framework's driver, or copy files from a task or a job
+    /// Print or copy files from a task's sandbox
+    ///
+    /// Given a detached framework, this reads the sandbox of its driver. Given a job and --into, it copies from each of
+    /// the job's tasks.
     Get(sandbox::files::Get),
-    /// Kill a task, or end a framework or a schedule with all its tasks
+    /// Kill a task, or a framework or schedule with all its tasks
     Kill {
         /// A task's id, or the name or id of a framework or a schedule
         #[arg(value_name = "FRAMEWORK-OR-TASK")]
         target: Name,
     },
-    /// Take an agent out of service: offer it no more, and have its tasks end
+    /// Take an agent out of service, as for maintenance
+    ///
+    /// The agent gets no new tasks, and the tasks that it has are given until a deadline to end.
     Drain(maintenance::Drain),
-    /// Give an agent up for good: its tasks are lost, and it cannot come back
+    /// Remove an agent from the cluster permanently
+    ///
+    /// The agent's tasks are reported lost, and it cannot join again. To lose no work, drain it first.
     Gone {
         /// The agent's name or id
         agent: Name,
-        /// Do so even if it has volumes
+        /// Remove the agent even if it has volumes, which the cluster then forgets
         #[arg(long)]
         forget_volumes: bool,
     },
     #[command(flatten)]
     Reservations(reservations::Command),
-    /// Keep values such as keys and passwords for your tasks
+    /// Store keys and passwords for your tasks
     Secret(secrets::Options),
-    /// Give and take away access to the cluster
+    /// Create, list and revoke the tokens that give access
     #[command(subcommand)]
     Token(tokens::Command),
 }
 
+/// The commands and flags, with their help laid out.
+fn command() -> clap::Command {
+    help::lay_out(Arguments::command())
+}
+
 /// The `tender` program.
 pub fn main() -> ExitCode {
-    let arguments: Arguments = program::parse_with_settings_of("dev", "TENDER_DEV");
+    let arguments: Arguments = program::parse_with_settings_of(command(), "dev", "TENDER_DEV");
     let log = match &arguments.command {
         Command::Dev(options) => options.log.clone(),
         // The simulated master's log would be in the wrong time.
@@ -211,7 +248,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             .await;
         }
         Command::Dev(options) => return dev::run(*options).await,
-        Command::Completions { shell } => program::print_completions(shell, Arguments::command())?,
+        Command::Completions { shell } => program::print_completions(shell, command())?,
         Command::Autoscale(options) => autoscale::run(options, access_file).await?,
         Command::Simulate(options) => simulate::run(&options, access_file).await?,
         Command::Policy(command) => policy::run(command, access_file).await?,

@@ -20,15 +20,15 @@ pub(crate) struct Drain {
     /// The agent's name or id
     agent: Name,
 
-    /// How long its tasks have to end; the rest are then killed, and run again elsewhere
+    /// How long the agent's tasks have to end. Tasks that still run then are killed, and run again elsewhere
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     deadline: Duration,
 
-    /// Return only once it runs nothing
+    /// Wait until the agent has no tasks left
     #[arg(long)]
     wait: bool,
 
-    /// Offer it again, and spare its tasks
+    /// Cancel the drain: the agent takes new tasks again, and its tasks keep running
     #[arg(long, conflicts_with_all = ["deadline", "wait"])]
     undo: bool,
 }

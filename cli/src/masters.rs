@@ -27,9 +27,9 @@ pub(crate) struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Take a master out of the cluster for good. If it is running, it stops
+    /// Remove a master from the cluster permanently. If the master is running, it stops
     Remove {
-        /// As `tender masters` shows it
+        /// The master's address, as `tender masters` shows it
         address: String,
     },
 }

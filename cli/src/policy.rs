@@ -14,20 +14,20 @@ use crate::{access, print, with_client};
 /// The subcommands of `tender policy`.
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Print how a policy file is understood, and what in it is ignored
+    /// Check a policy file, and print how Tender reads it and which settings it ignores
     Check(File),
-    /// Print a Hadoop or Spark scheduler's file as Tender's TOML
+    /// Convert a Hadoop or Spark scheduler's file to Tender's TOML, and print the result
     Convert(File),
-    /// Put a policy file in force
+    /// Apply a policy file to the cluster
     Apply(File),
-    /// Print the policy in force
+    /// Print the cluster's policy
     Show,
 }
 
 /// A policy file, and how it is to be read.
 #[derive(Args)]
 pub(crate) struct File {
-    /// TOML, a fair scheduler's XML, or capacity-scheduler.xml
+    /// The policy: Tender's TOML, a fair scheduler's XML, or capacity-scheduler.xml
     file: PathBuf,
 
     #[command(flatten)]
@@ -41,9 +41,10 @@ pub(crate) enum Change {
     Move {
         /// The framework's name or id
         framework: Name,
+        /// The pool to move the framework to
         #[arg(required_unless_present = "clear")]
         pool: Option<PoolPath>,
-        /// Move it back to the pool that it joined
+        /// Move the framework back to the pool that it first joined
         #[arg(long, conflicts_with = "pool")]
         clear: bool,
     },
@@ -51,22 +52,25 @@ pub(crate) enum Change {
     Priority {
         /// The framework's name or id
         framework: Name,
-        /// very-low, low, normal, high or very-high
+        /// The new priority: very-low, low, normal, high or very-high
         #[arg(required_unless_present = "clear")]
         priority: Option<Priority>,
-        /// Give it back the priority that it asked for
+        /// Restore the priority that the framework asked for
         #[arg(long, conflicts_with = "priority")]
         clear: bool,
     },
-    /// Give a pool another order than the policy does
+    /// Override the order in which a pool serves its members
+    ///
+    /// A pool's members are its frameworks and the pools inside it. The order decides which of them is offered free
+    /// resources first.
     Order {
-        /// The pool, or / for the order among the top pools
+        /// The pool, or / for the order among the top-level pools
         #[arg(value_parser = pool_or_top)]
         pool: PoolOrTop,
-        /// drf, fair, capacity, priority or fifo
+        /// The new order: drf, fair, capacity, priority or fifo
         #[arg(required_unless_present = "clear")]
         order: Option<Name>,
-        /// Go back to the policy's
+        /// Restore the order that the policy gives the pool
         #[arg(long, conflicts_with = "order")]
         clear: bool,
     },

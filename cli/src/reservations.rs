@@ -14,16 +14,20 @@ use crate::print::{self, Column, Format, or_blank};
 /// The commands for reservations and volumes.
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Keep resources on an agent for a pool, in place of what you had reserved for it there
+    /// Reserve resources on an agent for a pool
+    ///
+    /// The reservation replaces your earlier one for the same pool on that agent.
     Reserve {
         /// The agent's name or id
         agent: Name,
-        /// As in 'cpus:4;mem:8GiB'
+        /// The resources to reserve, as in 'cpus:4;mem:8GiB'
         resources: Resources,
         #[command(flatten)]
         pool: Pool,
     },
-    /// Release what is reserved on an agent for a pool: your own, or as an operator everybody's
+    /// Release a pool's reservation on an agent
+    ///
+    /// A user releases only their own reservation. An operator releases everybody's.
     Unreserve {
         /// The agent's name or id
         agent: Name,
@@ -40,13 +44,14 @@ pub(crate) enum Command {
 /// The subcommands of `tender volume`.
 #[derive(Subcommand)]
 pub(crate) enum VolumeCommand {
-    /// Make a directory on an agent that outlives tasks, and print its id
+    /// Create a volume, which is a directory on an agent that outlives tasks, and print its id
     Create {
+        /// The volume's name, which is unique in its pool
         name: FileName,
         /// The agent's name or id
         #[arg(long)]
         agent: Name,
-        /// In MiB or with a unit, as in 10GiB
+        /// The volume's size, in MiB or with a unit, as in 10GiB
         #[arg(long, value_parser = |text: &str| Kind::Disk.parse_amount(text))]
         size: Amount,
         #[command(flatten)]
@@ -54,7 +59,7 @@ pub(crate) enum VolumeCommand {
     },
     /// List the volumes
     List(Format),
-    /// Erase a volume for good
+    /// Delete a volume and its data permanently
     Destroy {
         /// The volume's name or id
         volume: FileName,
@@ -66,7 +71,7 @@ pub(crate) enum VolumeCommand {
 /// The `--pool` flag.
 #[derive(Args)]
 pub(crate) struct Pool {
-    /// The pool, which is found as for `tender run` [default: the one that your frameworks go to]
+    /// The pool, named as for `tender run --pool` [default: the pool that your frameworks go to]
     #[arg(long)]
     pool: Option<PoolPath>,
 }

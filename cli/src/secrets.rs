@@ -15,7 +15,7 @@ use crate::print::{Column, Format};
 /// The flags of `tender secret`.
 #[derive(Args)]
 pub(crate) struct Options {
-    /// For operators: the user whose secrets are meant [default: your own]
+    /// For operators: the user whose secrets to manage [default: yourself]
     #[arg(long, global = true)]
     user: Option<User>,
 
@@ -25,12 +25,18 @@ pub(crate) struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Give a secret the value that is on standard input
-    Set { name: SecretName },
+    /// Create or change a secret, reading its value from standard input
+    Set {
+        /// The secret's name, which is also the environment variable that tasks find it in
+        name: SecretName,
+    },
     /// List the secrets, without their values
     List(Format),
-    /// Erase a secret
-    Remove { name: SecretName },
+    /// Delete a secret
+    Remove {
+        /// The secret's name
+        name: SecretName,
+    },
 }
 
 const COLUMNS: &[Column<SecretView>] = &[

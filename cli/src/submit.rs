@@ -24,11 +24,11 @@ pub(crate) struct Service {
     #[command(flatten)]
     detach: Detach,
 
-    /// Return only when all the replicas are healthy and up to date, or with an error if the update fails
+    /// With --detach: wait until all replicas are healthy and up to date, and fail if the update fails
     #[arg(long, requires = "detach")]
     wait: bool,
 
-    /// Try the file again although it was rolled back
+    /// Try the update again, although the same file was rolled back before
     #[arg(long)]
     retry: bool,
 }

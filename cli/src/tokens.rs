@@ -15,32 +15,32 @@ use crate::print::{Column, Format, or_blank};
 /// The subcommands of `tender token`.
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Make a token, and print an access file that holds it
+    /// Create a token, and print an access file that contains it
     #[command(group(ArgGroup::new("kind").required(true)))]
     Create {
-        /// A token that runs frameworks as this Unix user, and acts only on that user's
+        /// Create a user's token, which runs frameworks as this Unix user and controls only that user's frameworks
         #[arg(long, group = "kind", value_name = "NAME")]
         user: Option<User>,
-        /// A group that the user is in; may be repeated
+        /// With --user: a group that the user is in, for the policy's rules; may be repeated
         #[arg(long = "group", conflicts_with_all = ["viewer", "agent", "operator"], value_name = "NAME")]
         groups: Vec<User>,
-        /// A token that only lists and inspects
+        /// Create a viewer's token, which can only list and inspect
         #[arg(long, group = "kind")]
         viewer: bool,
-        /// A token that joins as an agent
+        /// Create an agent's token, with which a machine joins the cluster
         #[arg(long, group = "kind")]
         agent: bool,
-        /// A token that does everything else, as any user
+        /// Create an operator's token, which manages the cluster and runs frameworks as any user
         #[arg(long, group = "kind")]
         operator: bool,
     },
     /// List the tokens, without their secrets
     List(Format),
-    /// Make a token useless, close its connections, and kill the detached frameworks that it has submitted
+    /// Revoke a token, close its connections, and kill the detached frameworks that it submitted
     Revoke {
-        /// As `tender token list` shows it
+        /// The token's id, as `tender token list` shows it
         id: TokenId,
-        /// Let its detached frameworks go on, as when it is only being replaced
+        /// Keep the token's detached frameworks running, as when you are only replacing the token
         #[arg(long)]
         spare_frameworks: bool,
     },

@@ -18,23 +18,23 @@ const MIB_PER_GIB: f64 = 1024.0;
 /// The flags of `tender usage`.
 #[derive(Args)]
 pub(crate) struct Options {
-    /// What each row is for. A pool's row is without the pools below it
+    /// Whether each row is a user or a pool. A pool's row excludes the pools inside it
     #[arg(long, value_enum, ignore_case = true, default_value = "user")]
     by: By,
 
     /// When the period begins: 2027-01, 2027-01-05, "2027-01-05 14:30", 14:30, yesterday or 7d, in local time
-    /// [default: with the cluster]
+    /// [default: when the cluster was created]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     since: Option<When>,
 
-    /// When the period ends. A day or a month without a time is included whole [default: now]
+    /// When the period ends. A day or a month without a time includes all of that day or month [default: now]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     until: Option<When>,
 
     #[command(flatten)]
     format: Format,
 
-    /// Print CSV. A name that a spreadsheet would not keep as text gets an apostrophe in front
+    /// Print CSV. An apostrophe is put before any name that a spreadsheet would not treat as text
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 }

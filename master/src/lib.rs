@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tender_server::{Gateways, REMOVED, backup};
+use tender_sys::program::help::{self, Example};
 use tender_sys::program::{self, Log};
 use tracing::info;
 
@@ -29,16 +30,27 @@ pub use tender_server::{AccessFiles, Master, Options};
 /// The HTTP API with the dashboard, and Mesos's scheduler API, for [`Options::gateways`].
 pub const GATEWAYS: Gateways = Gateways { http: tender_http::start, mesos: tender_mesos_gateway::start };
 
-/// The master of a Tender cluster: offers agents' resources to frameworks.
+const EXAMPLES: &[Example] = &[
+    (
+        "Start a cluster. The master writes access.toml and agent-access.toml to DIR",
+        "tender-master --dir /var/lib/tender/master --listen 0.0.0.0:5050",
+    ),
+    (
+        "Add a master on another machine, with a copy of the first's access.toml",
+        "tender-master --dir master --listen 0.0.0.0:5050 --join access.toml",
+    ),
+];
+
+/// The master of a Tender cluster: it keeps the cluster's state, and decides which framework gets each agent's resources.
 #[derive(Parser)]
-#[command(name = "tender-master", version)]
+#[command(name = "tender-master", version, after_help = help::examples(EXAMPLES))]
 struct Arguments {
     /// The directory for the cluster's state, keys and access files
     #[arg(long)]
     dir: PathBuf,
 
-    /// Fill a new --dir from a backup or a stopped master's directory, and exit
-    #[arg(long, value_name = "FILE-OR-DIR", conflicts_with = "join")]
+    /// Restore a backup, or a stopped master's directory, into a new --dir, and exit
+    #[arg(long, value_name = "FILE-OR-DIR", conflicts_with = "join", display_order = 100)]
     restore: Option<PathBuf>,
 
     #[command(flatten)]

@@ -21,6 +21,7 @@ mod folders;
 mod gangs;
 mod harness;
 mod health;
+mod help;
 mod history;
 mod http;
 mod isolation;

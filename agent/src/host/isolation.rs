@@ -16,11 +16,11 @@ const GPUS: &str = "access to GPUs";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]
 pub enum Isolation {
-    /// As far as this machine allows
+    /// Enforce the limits that this machine allows
     Auto,
-    /// With cgroups for CPUs, memory and processes, or not start at all
+    /// Enforce limits on CPUs, memory and processes with cgroups, and refuse to start if that is impossible
     Cgroups,
-    /// Not at all
+    /// Enforce no limits
     None,
 }
 

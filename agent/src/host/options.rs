@@ -11,86 +11,93 @@ use tender_sys::program;
 use super::isolation::Isolation;
 use super::mirror::Mirror;
 
+// The headings of `--help`.
+const TASKS: &str = "Tasks and their limits";
+const CONTAINERS: &str = "Containers";
+const DISK: &str = "Disk space";
+
 /// How an agent is set up, apart from its directory and its access. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
 pub struct Options {
-    /// A name that is unique in the cluster [default: the host name]
+    /// The agent's name, which must be unique in the cluster [default: the host name]
     #[arg(long)]
     pub name: Option<Name>,
 
-    /// What to offer, as in 'cpus:4;mem:8GiB'. Of cpus, mem, disk, gpus and ports, those not named are detected.
-    /// 'cpus(prod):4' is kept for the pool prod
+    /// The resources to offer, as in 'cpus:4;mem:8GiB'. The agent detects any of cpus, mem, disk, gpus and ports that
+    /// you leave out. 'cpus(prod):4' reserves 4 CPUs for the pool prod
     #[arg(long, value_parser = Offering::checked)]
     pub resources: Option<String>,
 
-    /// Facts that constraints can select, as in 'rack:r1;disk:ssd'
+    /// Attributes of this machine, which tasks' constraints can select, as in 'rack:r1;disk:ssd'
     #[arg(long, default_value = "", hide_default_value = true)]
     pub attributes: Attributes,
 
-    /// A variable for every task's environment; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
+    /// An environment variable for every task; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable, help_heading = TASKS)]
     pub env: Vec<(String, String)>,
 
-    /// How others reach this machine [default: its address on the way to the masters]
+    /// The host name or address at which other machines reach this one [default: the address that it uses to reach the
+    /// masters]
     #[arg(long, value_name = "HOST")]
     pub advertise: Option<Name>,
 
-    /// When not root, also take other users' tasks, and run them all as this user
-    #[arg(long)]
+    /// If the agent is not root, also accept other users' tasks, and run them all as the agent's own user
+    #[arg(long, help_heading = TASKS)]
     pub any_user: bool,
 
-    /// Whether tasks are held to their resources
-    #[arg(long, value_enum, default_value = "auto")]
+    /// Whether to limit each task to the resources that it asked for
+    #[arg(long, value_enum, default_value = "auto", help_heading = TASKS)]
     pub isolation: Isolation,
 
-    /// Keep each task within its CPUs even when others are idle
-    #[arg(long)]
+    /// Limit each task to its CPUs even when the machine has idle CPUs
+    #[arg(long, help_heading = TASKS)]
     pub cap_cpus: bool,
 
     /// How many processes and threads one task may have
-    #[arg(long, value_name = "COUNT", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    #[arg(long, value_name = "COUNT", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..=1 << 22), help_heading = TASKS)]
     pub max_pids: u32,
 
-    /// The program that runs containers [default: runc, or else crun]
-    #[arg(long, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName)]
+    /// The OCI runtime that runs containers [default: runc, or else crun]
+    #[arg(long, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName, help_heading = CONTAINERS)]
     pub runtime: Option<PathBuf>,
 
-    /// Logins to registries for every user's tasks, in the format of Docker's config.json
-    #[arg(long, value_name = "FILE")]
+    /// A file of registry logins for all users' tasks, in the format of Docker's config.json
+    #[arg(long, value_name = "FILE", help_heading = CONTAINERS)]
     pub registry_auth: Option<PathBuf>,
 
-    /// A registry that may lack TLS or a valid certificate, as one on loopback may; may be repeated
-    #[arg(long = "insecure-registry", value_name = "HOST[:PORT]")]
+    /// Allow this registry to have no TLS or an invalid certificate; may be repeated. Registries on loopback are always
+    /// allowed to
+    #[arg(long = "insecure-registry", value_name = "HOST[:PORT]", help_heading = CONTAINERS)]
     pub insecure_registries: Vec<String>,
 
-    /// A registry to ask before Docker Hub, or before the one that is named; may be repeated
-    #[arg(long = "registry-mirror", value_name = "[REGISTRY=]HOST[/PATH]")]
+    /// A mirror to try before Docker Hub, or before REGISTRY if that is given; may be repeated
+    #[arg(long = "registry-mirror", value_name = "[REGISTRY=]HOST[/PATH]", help_heading = CONTAINERS)]
     pub registry_mirrors: Vec<Mirror>,
 
-    /// A path of this machine, at or below which tasks may bind in containers, with their users' rights; may be repeated
-    #[arg(long = "allow-bind", value_name = "PATH[:ro]")]
+    /// Let containers bind-mount this path or anything below it, with the permissions of the task's user; may be repeated
+    #[arg(long = "allow-bind", value_name = "PATH[:ro]", help_heading = CONTAINERS)]
     pub allowed_binds: Vec<HostPath>,
 
-    /// Let containers make every system call
-    #[arg(long)]
+    /// Turn off the seccomp filter, so that containers can make any system call
+    #[arg(long, help_heading = CONTAINERS)]
     pub no_seccomp: bool,
 
-    /// Where each task gets a private TMPDIR. Keep its path short, as programs make sockets there
-    #[arg(long, value_name = "DIR", default_value = "/tmp")]
+    /// The directory in which each task gets a private TMPDIR. Keep the path short, because programs create sockets there
+    #[arg(long, value_name = "DIR", default_value = "/tmp", help_heading = TASKS)]
     pub tmp_dir: PathBuf,
 
-    /// How long to keep an ended task's sandbox and logs, and an unused shipped file or image
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = tender_protocol::text::parse_duration)]
+    /// How long to keep an ended task's sandbox and logs, and cached files and images that are not in use
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = tender_protocol::text::parse_duration, help_heading = DISK)]
     pub keep_for: Duration,
 
-    /// Remove those sooner while less than this much of the disk is free
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = program::size)]
+    /// Remove old sandboxes, files and images before --keep-for has passed while less than this much disk space is free
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = program::size, help_heading = DISK)]
     pub keep_free: ByteSize,
 
-    /// How much of each task's standard output to keep, and as much of its standard error
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = program::size)]
+    /// How much of each task's output to keep. The limit applies separately to standard output and standard error
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = program::size, help_heading = DISK)]
     pub keep_output: ByteSize,
 }
 

@@ -17,10 +17,10 @@ use crate::print::plain;
 /// The arguments of `tender exec`.
 #[derive(Args)]
 pub(crate) struct Options {
-    /// Give the program a terminal, as for a shell
+    /// Give the program a terminal, as an interactive shell needs
     #[arg(short, long, conflicts_with = "no_stdin")]
     tty: bool,
-    /// Do not pass standard input on
+    /// Do not forward standard input to the program
     #[arg(long)]
     no_stdin: bool,
     /// A task's id, from `tender tasks`

@@ -21,10 +21,10 @@ use crate::print::{Column, Format, or_blank};
 /// The arguments of `tender ls`.
 #[derive(Args)]
 pub(crate) struct List {
-    /// A task's id, or a detached framework's name or id for its driver
+    /// A task's id. A detached framework's name or id means the task that runs its driver
     #[arg(value_name = "TASK")]
     target: Name,
-    /// Relative to the sandbox
+    /// The directory to list, relative to the sandbox
     #[arg(default_value = ".")]
     path: SandboxPath,
     #[command(flatten)]
@@ -37,7 +37,7 @@ pub(crate) struct Get {
     /// A task's id, or a framework's name or id
     #[arg(value_name = "FRAMEWORK-OR-TASK")]
     target: Name,
-    /// Relative to the sandbox
+    /// The file, or with --into also a directory, relative to the sandbox
     path: SandboxPath,
     /// Copy the file or directory to DIR/PATH, or from each task of a job to DIR/INDEX/PATH
     #[arg(long, value_name = "DIR")]

@@ -24,23 +24,23 @@ use crate::{access, with_client};
 #[derive(Args)]
 #[command(group = ArgGroup::new("work").required(true))]
 pub(crate) struct Options {
-    /// The scenario: agents, frameworks and a policy
+    /// The scenario: a TOML file that describes agents, frameworks and a policy
     #[arg(group = "work")]
     scenario: Option<PathBuf>,
 
-    /// Replay this much of the cluster's own past, such as 7d, and compare it with what really happened
+    /// Replay this much of the cluster's history, such as 7d, and compare the result with what really happened
     #[arg(long, group = "work", value_name = "DURATION", value_parser = parse_duration)]
     history: Option<Duration>,
 
-    /// A policy file to use in place of the scenario's, or of the one in force
+    /// A policy file to use instead of the scenario's or the cluster's
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
 
-    /// An autoscaling policy to use in place of the scenario's, or of the one in force
+    /// An autoscaling policy to use instead of the scenario's or the cluster's
     #[arg(long, value_name = "FILE")]
     autoscale: Option<PathBuf>,
 
-    /// With --history: how long a worker takes to join [default: 0s]
+    /// With --history: how long a new worker machine takes to join [default: 0s]
     #[arg(long, conflicts_with = "scenario", value_name = "DURATION", value_parser = parse_duration)]
     boot: Option<Duration>,
 

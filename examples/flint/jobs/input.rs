@@ -12,11 +12,11 @@ const LISTED_FIELDS: usize = 4;
 
 #[derive(Args)]
 pub(super) struct Input {
-    /// Text files, directories or globs, or - for standard input; gzip and Zstandard are unpacked
+    /// Text files, directories or globs, or - for standard input; gzip and Zstandard files are decompressed
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// The files are on this agent, and need not be on this machine; may be repeated if several have them
+    /// Read the files on this agent's machine instead of this one; may be repeated if several agents have the files
     #[arg(long = "on", value_name = "AGENT")]
     agents: Vec<String>,
 
@@ -47,7 +47,7 @@ pub(super) struct Table {
     #[command(flatten)]
     pub(super) input: Input,
 
-    /// Take a row for data even if it looks like a header
+    /// Treat a row as data even if it looks like a header
     #[arg(long)]
     pub(super) no_header_check: bool,
 }

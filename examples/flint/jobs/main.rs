@@ -18,9 +18,15 @@ use flint::{Flint, Options};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-/// Runs a data job on a Tender cluster
+const EXAMPLES: &str = "Examples:
+  # Print the ten most frequent words, on this machine with two executors
+  flint --local 2 wordcount --top 10 book.txt
+  # Rank a graph's nodes on the cluster, with eight executors
+  flint --executors 8 pagerank edges.txt --output ranks.txt";
+
+/// Run a data-parallel job on a Tender cluster
 #[derive(Parser)]
-#[command(name = "flint", version)]
+#[command(name = "flint", version, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     job: Job,
@@ -32,12 +38,16 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Job {
     /// Count words, and print `word<TAB>count`, the most frequent first
+    #[command(after_help = "Example:\n  flint --local 2 wordcount --top 10 book.txt")]
     Wordcount(wordcount::Job),
-    /// Rank the nodes of `source target` lines, and print `node<TAB>rank`, the highest first
+    /// Rank the nodes of a graph of `source target` lines, and print `node<TAB>rank`, the highest first
+    #[command(after_help = "Example:\n  flint --local 2 pagerank --header edges.csv.gz")]
     Pagerank(pagerank::Job),
     /// Sort lines by their bytes
+    #[command(after_help = "Example:\n  flint --local 2 sort lines.txt --output sorted.txt")]
     Sort(sort::Job),
     /// Fit a logistic regression to `label feature...` or LIBSVM lines, and print its weights
+    #[command(after_help = "Example:\n  flint --local 2 logistic --iterations 50 points.txt")]
     Logistic(logistic::Job),
 }
 

@@ -9,12 +9,12 @@ use flint::{Dataset, Flint};
 
 #[derive(Args)]
 pub(super) struct Output {
-    /// Only the first N lines
+    /// Output only the first N lines of the result
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
-    /// Write to this file, which appears only when it is complete. With --detach it is on the driver's machine; if
-    /// the path is relative, `tender get ID FILE` prints it, even after the autoscaler has stopped that machine
+    /// Write to this file, which appears only when it is complete. With --detach, the file is on the driver's machine.
+    /// If the path is relative, `tender get ID FILE` prints the file, even after the autoscaler has stopped that machine
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }

@@ -19,24 +19,28 @@ const MAX_LOCAL_EXECUTORS: usize = 1024;
 const MAX_EXECUTORS: usize = 1_000_000;
 const MAX_CPUS: usize = 1024;
 
+// The headings of `--help`, after that of the cluster.
+const EXECUTORS: &str = "Executors (the processes that run the job's tasks)";
+const TUNING: &str = "Tuning";
+
 /// How a [`Flint`](crate::Flint) uses the cluster. Flatten it into a clap parser to give a program Flint's flags.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Cluster")]
 #[non_exhaustive]
 pub struct Options {
-    /// Use a private cluster on this machine, with N executors
+    /// Run on a private cluster on this machine, with N executors
     #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_LOCAL_EXECUTORS), conflicts_with = "access")]
     pub local: Option<usize>,
 
-    /// The cluster's access file; by default that of TENDER_ACCESS, or of `tender dev`
+    /// The cluster's access file; by default $TENDER_ACCESS, or else that of `tender dev`
     #[arg(long, global = true, value_name = "FILE")]
     pub access: Option<PathBuf>,
 
-    /// Hand the job to the cluster, print its id and exit; see `tender logs`, `tender wait` and `tender kill`
+    /// Run in the background on the cluster: print an id for `tender logs`, `tender wait` and `tender kill`, and exit
     #[arg(long, short, global = true, conflicts_with = "local")]
     pub detach: bool,
 
-    /// Memory for the driver of a detached job
+    /// With --detach: memory for the driver, which is the task that coordinates the job
     #[arg(long, global = true, value_name = "SIZE", default_value = "512", value_parser = memory)]
     pub driver_mem: Amount,
 
@@ -50,48 +54,48 @@ pub struct Options {
     #[arg(skip)]
     pub results: Vec<PathBuf>,
 
-    /// The most executors to use, which are asked for at once; by default their number follows the work
-    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_EXECUTORS))]
+    /// Ask for N executors at the start, and use no more; by default their number grows and shrinks with the work
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_EXECUTORS), help_heading = EXECUTORS)]
     pub executors: Option<usize>,
 
-    /// Keep at least N executors, even when idle or over its share
-    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    /// Keep at least N executors, even when they are idle or the job is over its fair share
+    #[arg(long, global = true, value_name = "N", default_value_t = 0, help_heading = EXECUTORS)]
     pub min_executors: usize,
 
-    /// CPUs for each executor, and so how many tasks it runs at once
-    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = up_to(MAX_CPUS))]
+    /// CPUs for each executor, which is also how many tasks an executor runs at once
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = up_to(MAX_CPUS), help_heading = EXECUTORS)]
     pub cpus: usize,
 
     /// Memory for each executor, in MiB or with a unit
-    #[arg(long, global = true, value_name = "SIZE", default_value = "1GiB", value_parser = memory)]
+    #[arg(long, global = true, value_name = "SIZE", default_value = "1GiB", value_parser = memory, help_heading = EXECUTORS)]
     pub mem: Amount,
 
-    /// Have executors listen on their agents' ports, for a firewall that lets only those through
-    #[arg(long, global = true)]
+    /// Make executors listen on ports that their agents offer, for a firewall that allows only those ports
+    #[arg(long, global = true, help_heading = EXECUTORS)]
     pub agent_ports: bool,
 
-    /// The framework's name
+    /// The job's name, as `tender frameworks` shows it
     #[arg(long, global = true, default_value = "flint")]
     pub name: String,
 
-    /// The pool whose share it uses; by default the master chooses
+    /// The pool to run the job in; by default the cluster's policy chooses
     #[arg(long, global = true)]
     pub pool: Option<String>,
 
-    /// Split each text input into N partitions; by default that follows its size
-    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_PARTITIONS))]
+    /// Split each text input into N partitions; by default the number depends on the input's size
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_PARTITIONS), help_heading = TUNING)]
     pub partitions: Option<usize>,
 
-    /// Give back an executor that has been idle this long and holds no data
-    #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
+    /// Release an executor that has been idle for this long and stores no data
+    #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = parse_duration, help_heading = EXECUTORS)]
     pub idle_timeout: Duration,
 
-    /// How long to leave room unused for a task to run nearer its data, at each of executor, agent and rack
-    #[arg(long, global = true, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
+    /// How long a task waits for the executor that has its data, then for that agent, and then for that rack
+    #[arg(long, global = true, value_name = "DURATION", default_value = "3s", value_parser = parse_duration, help_heading = TUNING)]
     pub locality_wait: Duration,
 
-    /// Never start a second copy of a slow task
-    #[arg(long, global = true)]
+    /// Never start a second attempt at a slow task while the first is running
+    #[arg(long, global = true, help_heading = TUNING)]
     pub no_speculation: bool,
 
     /// Show neither progress nor notes

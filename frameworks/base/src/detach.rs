@@ -10,22 +10,24 @@ use tender_sdk::{Access, Constraint, Driver, Error, Refusal, Resources};
 
 /// The directory in a driver's sandbox that holds the files which its tasks are to get.
 const FILES_DIR: &str = "files";
+/// The heading of the driver's flags in `--help`.
+const DRIVER: &str = "Driver (the task that runs the scheduler after --detach)";
 
 /// The flags that hand a framework to the cluster, and say where its driver runs.
 #[derive(Args, Default)]
 #[group(skip)]
 #[command(group(group()))]
 pub struct Detach {
-    /// Hand it to the cluster, print its id and return; see `tender logs`, `tender wait` and `tender kill`
+    /// Run in the background on the cluster: print an id for `tender logs`, `tender wait` and `tender kill`, and return
     #[arg(short, long, group = "detached")]
     pub detach: bool,
 
-    /// What its driver holds [default: mem:64]
-    #[arg(long, requires = "detached", value_name = "RESOURCES")]
+    /// The resources of the driver [default: mem:64]
+    #[arg(long, requires = "detached", value_name = "RESOURCES", help_heading = DRIVER)]
     pub driver_resources: Option<Resources>,
 
-    /// Run its driver only on agents whose attributes meet this; may be repeated
-    #[arg(long = "driver-constraint", requires = "detached", value_name = "CONSTRAINT")]
+    /// Run the driver only on agents whose attributes meet this constraint; may be repeated
+    #[arg(long = "driver-constraint", requires = "detached", value_name = "CONSTRAINT", help_heading = DRIVER)]
     pub driver_constraints: Vec<Constraint>,
 }
 

@@ -17,11 +17,15 @@ use crate::sweep::{self, Sweep};
 
 /// The keys that hold what `tender run` reads from a file or from its standard input, with their types and descriptions.
 const CONTENT_KEYS: [(&str, &str, &str); 3] = [
-    ("each", "array", "Run a task for each of these items. The item replaces {} and is in TENDER_ITEM"),
+    (
+        "each",
+        "array",
+        "Run a task for each of these items. The item replaces {} in the command, and is in TENDER_ITEM",
+    ),
     (
         "each_row",
         "string",
-        "Run a task for each row of this CSV text. A cell replaces {COLUMN} and is in TENDER_ITEM_COLUMN",
+        "Run a task for each row of this CSV text. Each cell replaces {COLUMN} in the command, and is in TENDER_ITEM_COLUMN",
     ),
     ("stdin", "string", "The standard input of the first task"),
 ];

@@ -13,6 +13,7 @@ mod console;
 mod detached;
 mod exclusions;
 mod feeder;
+mod headings;
 mod hints;
 mod indexes;
 mod job;

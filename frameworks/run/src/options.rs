@@ -14,6 +14,7 @@ use tender_framework_base::{environment, images, say};
 use tender_sdk::program::{about, read_limited};
 
 use crate::feeder::Feeder;
+use crate::headings::{CONTAINERS, FILES, STREAMS, SWEEPS};
 use crate::hints::Hints;
 use crate::members::TORCH_VARIABLES;
 use crate::setup::Setup;
@@ -29,40 +30,51 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct Options {
-    /// Use a private cluster on this machine, which ends with the command
+    /// Run on a private cluster on this machine, which stops when the command ends
     #[arg(long, conflicts_with = "detached")]
     pub local: bool,
-    #[command(flatten)]
-    detach: Detach,
-    /// Run the tasks in this directory and with this environment, where the agents share this machine's files
-    #[arg(long, conflicts_with_all = ["image", "dir"])]
-    here: bool,
-    /// A file or directory to copy into each task's sandbox; may be repeated
-    #[arg(long = "file", value_name = "PATH")]
-    files: Vec<PathBuf>,
-    /// Run a task for each line of this file, or of standard input for -. The line replaces {} and is in TENDER_ITEM
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["count", "each_row"])]
-    each: Option<PathBuf>,
-    /// Run a task for each row of this CSV or TSV file. A cell replaces {COLUMN} and is in TENDER_ITEM_COLUMN
-    #[arg(long, value_name = "FILE", conflicts_with = "count")]
-    each_row: Option<PathBuf>,
-    /// Copy what --collect names from each task that ends, to DIR/INDEX/PATH
-    #[arg(long, value_name = "DIR", requires = "collect")]
-    into: Option<PathBuf>,
-    /// Give the task a terminal, as for a shell
-    #[arg(short, long, conflicts_with_all = ["detached", "count", "each", "each_row", "indexes", "together", "retries", "tag", "quiet", "no_stdin"])]
-    tty: bool,
-    /// Do not pass standard input on to the first task
-    #[arg(long)]
-    no_stdin: bool,
+
     #[command(flatten)]
     spec: JobSpec,
-    /// Log in to the image's registry as this file says, such as ~/.docker/config.json [default: as the agent does]
-    #[arg(long, value_name = "FILE", requires = "image", conflicts_with = "registry_secret")]
-    registry_auth: Option<PathBuf>,
-    /// Print neither the tasks' output nor progress, only errors
-    #[arg(short, long)]
+
+    /// A file or directory to copy into each task's sandbox; may be repeated
+    #[arg(long = "file", value_name = "PATH", display_order = 0, help_heading = FILES)]
+    files: Vec<PathBuf>,
+
+    /// Run the tasks in your current directory and with your environment. The agents must share this machine's files
+    #[arg(long, conflicts_with_all = ["image", "dir"], display_order = 0, help_heading = FILES)]
+    here: bool,
+
+    /// When a task ends, copy its --collect paths to DIR/INDEX/PATH
+    #[arg(long, value_name = "DIR", requires = "collect", help_heading = FILES)]
+    into: Option<PathBuf>,
+
+    /// Run a task for each line of this file, or of standard input if FILE is -. The line replaces {} in the command, and is in TENDER_ITEM
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["count", "each_row"], display_order = 0, help_heading = SWEEPS)]
+    each: Option<PathBuf>,
+
+    /// Run a task for each row of this CSV or TSV file. Each cell replaces {COLUMN} in the command, and is in TENDER_ITEM_COLUMN
+    #[arg(long, value_name = "FILE", conflicts_with = "count", display_order = 0, help_heading = SWEEPS)]
+    each_row: Option<PathBuf>,
+
+    /// Print only errors, without the tasks' output or the progress
+    #[arg(short, long, help_heading = STREAMS)]
     quiet: bool,
+
+    /// Give the task a terminal, as an interactive shell needs
+    #[arg(short, long, conflicts_with_all = ["detached", "count", "each", "each_row", "indexes", "together", "retries", "tag", "quiet", "no_stdin"], help_heading = STREAMS)]
+    tty: bool,
+
+    /// Do not forward standard input to the first task
+    #[arg(long, help_heading = STREAMS)]
+    no_stdin: bool,
+
+    /// A file with your login for the image's registry, such as ~/.docker/config.json [default: the agent's login]
+    #[arg(long, value_name = "FILE", requires = "image", conflicts_with = "registry_secret", help_heading = CONTAINERS)]
+    registry_auth: Option<PathBuf>,
+
+    #[command(flatten)]
+    detach: Detach,
 }
 
 /// Where a job's scheduler runs.

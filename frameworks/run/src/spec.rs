@@ -16,6 +16,7 @@ use tender_sdk::{
     limits, program,
 };
 
+use crate::headings::{CONTAINERS, FILES, GANGS, LATER, PLACEMENT, RESOURCES, STREAMS, SWEEPS};
 use crate::indexes::Indexes;
 
 /// A job: its command, how many tasks run that, and what each holds.
@@ -27,173 +28,176 @@ use crate::indexes::Indexes;
 #[group(skip)]
 #[command(group(ArgGroup::new("together").multiple(true)))]
 pub(crate) struct JobSpec {
-    /// The framework's name [default: the program's]
-    #[arg(long)]
-    name: Option<Name>,
-
-    /// The pool whose share it uses [default: the master's choice, usually the user's own]
-    #[arg(long)]
-    pool: Option<PoolPath>,
-
-    /// How urgent it is in its pool: very-low, low, normal, high or very-high
-    #[arg(long, default_value = "normal")]
-    priority: Priority,
-
-    /// A label by which the master's policy may choose the pool; may be repeated
-    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = program::variable)]
-    labels: Vec<(String, String)>,
-
-    /// For operators: the user to run as [default: your own]
-    #[arg(long)]
-    pub(super) user: Option<User>,
-
-    /// CPUs for each task
-    #[arg(long, default_value = "1", allow_negative_numbers = true, value_parser = amount_of(Kind::Cpus))]
-    cpus: Amount,
-
-    /// Memory for each task, in MiB or with a unit, as in 4GiB
-    #[arg(long, default_value = "128", allow_negative_numbers = true, value_parser = amount_of(Kind::Mem))]
-    mem: Amount,
-
-    /// GPUs for each task: a whole number, or a part of one, as in 0.25. A shared GPU's memory is not divided
-    #[arg(long, default_value = "0", allow_negative_numbers = true, value_parser = amount_of(Kind::Gpus))]
-    gpus: Amount,
-
-    /// Disk for each task's sandbox, in MiB or with a unit [default: not counted, and not limited]
-    #[arg(long, allow_negative_numbers = true, value_parser = amount_of(Kind::Disk))]
-    disk: Option<Amount>,
-
-    /// Other resources for each task, as in 'ports:1;licences:1'
-    #[arg(long, value_parser = resource_list)]
-    resources: Option<String>,
-
-    /// How many tasks to run; each has its number, from 0, in TENDER_TASK_INDEX [default: 1]
+    /// How many tasks to run. Each task finds its index, from 0, in TENDER_TASK_INDEX [default: 1]
     #[arg(long)]
     pub(super) count: Option<u64>,
 
-    /// Run only the tasks with these numbers, as in 7,23,30-39
-    #[arg(long, value_name = "LIST", conflicts_with = "together")]
-    pub(super) indexes: Option<Indexes>,
+    /// The job's name, by which other commands can refer to it [default: the program's name]
+    #[arg(long)]
+    name: Option<Name>,
 
-    /// Start all the tasks together, and tell them and PyTorch where the others are; if one fails, all do
-    #[arg(long, group = "together", default_value_if("mpi", "true", "true"))]
-    pub(super) gang: bool,
-
-    /// Run the tasks as the ranks of one MPI job, with the MPI that is on their PATH. It implies --gang
-    #[arg(long, group = "together", conflicts_with_all = ["gang_leader", "soft_gang_timeout"])]
-    pub(super) mpi: bool,
-
-    /// End the gang, successfully, when task 0 succeeds
-    #[arg(long, requires = "gang", conflicts_with = "soft_gang_timeout")]
-    pub(super) gang_leader: bool,
-
-    /// Keep the gang on agents with the same value of this attribute, as in rack. With name, on one agent
-    #[arg(long, value_name = "ATTRIBUTE", requires = "together")]
-    same: Option<Name>,
-
-    /// Put each of the gang's tasks on an agent of its own
-    #[arg(long, requires = "together")]
-    one_per_agent: bool,
-
-    /// Fail if there has been room for only a part of the gang for this long
-    #[arg(long, value_name = "DURATION", requires = "together", value_parser = parse_duration)]
-    gang_timeout: Option<Duration>,
-
-    /// Like --gang-timeout, but then run the tasks as they fit
-    #[arg(long, value_name = "DURATION", requires = "gang", conflicts_with = "gang_timeout", value_parser = parse_duration)]
-    soft_gang_timeout: Option<Duration>,
-
-    /// How often to try a failed or lost task again
+    /// How many times to retry a task that fails or is lost
     #[arg(long, default_value_t = 0)]
     pub(super) retries: u32,
 
-    /// A URL to fetch into each task's sandbox; may be repeated. After a #, with & between them:
-    /// sha256=HEX, extract, executable, name=NAME
-    #[arg(long = "fetch", value_name = "URL")]
-    fetch: Vec<RemoteFile>,
-
-    /// A persistent volume of the pool, by name. It appears in the sandbox under that name or as PLACE: another
-    /// name, or with --image an absolute path; may be repeated
-    #[arg(long = "volume", value_name = "NAME[:PLACE]", value_parser = volume)]
-    pub(super) volumes: Vec<(FileName, String)>,
-
-    /// Run in this OCI image: from a registry, as in debian:12, or from a layout or a `docker save` file on the
-    /// agents' machines, as in oci:/srv/images/app:v1
-    #[arg(long, value_name = "REF", value_parser = |text: &str| images::parse_name(text, Path::new("")))]
-    pub(super) image: Option<ImageName>,
-
-    /// Run the program itself, and not as arguments to the image's entrypoint
-    #[arg(long, requires = "image")]
-    no_entrypoint: bool,
-
-    /// Show the container a path of the agents' machines that they allow, or a path in its sandbox; may be repeated
-    #[arg(long = "bind", value_name = "SOURCE[:PLACE][:ro]", requires = "image")]
-    binds: Vec<Bind>,
-
-    /// Log in to the image's registry with this secret, whose value is USER:PASSWORD
-    #[arg(long, value_name = "NAME", requires = "image")]
-    registry_secret: Option<SecretName>,
-
-    /// The login for the image's registry, once it has been read from `--registry-auth`.
-    #[arg(skip)]
-    pub(super) login: Option<Login>,
-
-    /// A variable for the tasks' environment; may be repeated. NAME alone passes yours on
-    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
-    pub(super) env: Vec<(String, String)>,
-
-    /// A secret from `tender secret set`, for the variable of that name; may be repeated
-    #[arg(long = "secret", value_name = "NAME")]
-    secrets: Vec<SecretName>,
-
-    /// Start the tasks in this directory of the agents' machines or of the image [default: the sandbox]
-    #[arg(long = "chdir", value_name = "DIR")]
-    pub(super) dir: Option<String>,
-
-    /// A file or directory in each task's sandbox that is a result; may be repeated
-    #[arg(long, value_name = "PATH")]
-    pub(super) collect: Vec<SandboxPath>,
-
-    /// Begin each line of output with its task's number
-    #[arg(long)]
-    pub(super) tag: bool,
-
-    /// Wait until this job has succeeded, and be cancelled if it does not; may be repeated. It implies --detach
-    #[arg(long, value_name = "JOB", group = "detached")]
-    pub(super) after: Vec<Name>,
-
-    /// Wait until this job has ended in any way; may be repeated. It implies --detach
-    #[arg(long, value_name = "JOB", group = "detached")]
-    pub(super) after_any: Vec<Name>,
-
-    /// Run the job whenever this cron expression says, as in '30 2 * * *'. It implies --detach
-    #[arg(long, value_name = "CRON", group = "detached", conflicts_with_all = ["after", "after_any"])]
-    schedule: Option<String>,
-
-    /// The schedule's time zone, as in Europe/Berlin [default: this machine's, and over HTTP UTC]
-    #[arg(long, value_name = "ZONE", requires = "schedule")]
-    pub(super) timezone: Option<String>,
-
-    /// Start a scheduled run even while earlier ones are running
-    #[arg(long, requires = "schedule")]
-    overlap: bool,
-
-    /// Use only agents whose attributes meet this, as in rack=r1,r2, rack!=r1 or gpu_mem>=40GiB; may be repeated
-    #[arg(long = "constraint", value_name = "CONSTRAINT")]
-    constraints: Vec<Constraint>,
-
-    /// An agent to use first when it has room; may be repeated
-    #[arg(long = "prefer", value_name = "AGENT")]
-    prefer: Vec<Name>,
-
-    /// Kill a task that has run for this long; it has then failed. A short limit lets it use room that is held for
-    /// a larger job [default: the pool's max_time, if any]
+    /// Kill a task that has run for this long, and count it as failed. A task with a short limit can borrow resources
+    /// that are set aside for a larger job [default: the pool's max_time, if any]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_time: Option<Duration>,
 
     /// How long a killed task has between SIGTERM and SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = grace)]
     pub(super) grace: Duration,
+
+    /// CPUs for each task
+    #[arg(long, default_value = "1", allow_negative_numbers = true, value_parser = amount_of(Kind::Cpus), help_heading = RESOURCES)]
+    cpus: Amount,
+
+    /// Memory for each task, in MiB or with a unit, as in 4GiB
+    #[arg(long, default_value = "128", allow_negative_numbers = true, value_parser = amount_of(Kind::Mem), help_heading = RESOURCES)]
+    mem: Amount,
+
+    /// GPUs for each task: a whole number, or a fraction of one GPU, as in 0.25. A shared GPU's memory is not divided
+    #[arg(long, default_value = "0", allow_negative_numbers = true, value_parser = amount_of(Kind::Gpus), help_heading = RESOURCES)]
+    gpus: Amount,
+
+    /// Disk for each task's sandbox, in MiB or with a unit [default: none is allocated, and there is no limit]
+    #[arg(long, allow_negative_numbers = true, value_parser = amount_of(Kind::Disk), help_heading = RESOURCES)]
+    disk: Option<Amount>,
+
+    /// Other resources for each task, as in 'ports:1;licences:1'
+    #[arg(long, value_parser = resource_list, help_heading = RESOURCES)]
+    resources: Option<String>,
+
+    /// An environment variable for the tasks; may be repeated. NAME alone copies the value from your environment
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable, help_heading = FILES)]
+    pub(super) env: Vec<(String, String)>,
+
+    /// Put this secret, from `tender secret set`, in the environment variable of the same name; may be repeated
+    #[arg(long = "secret", value_name = "NAME", help_heading = FILES)]
+    secrets: Vec<SecretName>,
+
+    /// Start the tasks in this directory of the agents' machines or of the image [default: the sandbox]
+    #[arg(long = "chdir", value_name = "DIR", help_heading = FILES)]
+    pub(super) dir: Option<String>,
+
+    /// A URL to download into each task's sandbox; may be repeated. Options follow a # and are joined by &:
+    /// sha256=HEX, extract, executable and name=NAME
+    #[arg(long = "fetch", value_name = "URL", help_heading = FILES)]
+    fetch: Vec<RemoteFile>,
+
+    /// A persistent volume of the pool, which appears in the sandbox as NAME or as PLACE; may be repeated. With --image,
+    /// PLACE can be an absolute path
+    #[arg(long = "volume", value_name = "NAME[:PLACE]", value_parser = volume, help_heading = FILES)]
+    pub(super) volumes: Vec<(FileName, String)>,
+
+    /// A file or directory in each task's sandbox to keep as a result, for --into or `tender get`; may be repeated
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    pub(super) collect: Vec<SandboxPath>,
+
+    /// Run only the tasks with these indexes, as in 7,23,30-39
+    #[arg(long, value_name = "LIST", conflicts_with = "together", help_heading = SWEEPS)]
+    pub(super) indexes: Option<Indexes>,
+
+    /// Begin each line of output with its task's index
+    #[arg(long, help_heading = STREAMS)]
+    pub(super) tag: bool,
+
+    /// Run each task in a container of this image. Name an image in a registry, as in debian:12, or an OCI layout or
+    /// `docker save` file on the agents' machines, as in oci:/srv/images/app:v1
+    #[arg(long, value_name = "REF", value_parser = |text: &str| images::parse_name(text, Path::new("")), help_heading = CONTAINERS)]
+    pub(super) image: Option<ImageName>,
+
+    /// Run the program directly, instead of passing it to the image's entrypoint
+    #[arg(long, requires = "image", help_heading = CONTAINERS)]
+    no_entrypoint: bool,
+
+    /// Mount a path in the container; may be repeated. SOURCE is a path that the agents allow with --allow-bind, or a
+    /// path in the sandbox
+    #[arg(long = "bind", value_name = "SOURCE[:PLACE][:ro]", requires = "image", help_heading = CONTAINERS)]
+    binds: Vec<Bind>,
+
+    /// Log in to the image's registry with this secret, whose value is USER:PASSWORD
+    #[arg(long, value_name = "NAME", requires = "image", help_heading = CONTAINERS)]
+    registry_secret: Option<SecretName>,
+
+    /// The login for the image's registry, once it has been read from `--registry-auth`.
+    #[arg(skip)]
+    pub(super) login: Option<Login>,
+
+    /// Start all the tasks together, with each other's addresses in their environment, as PyTorch needs. If one task
+    /// fails, the whole gang fails
+    #[arg(long, group = "together", default_value_if("mpi", "true", "true"), help_heading = GANGS)]
+    pub(super) gang: bool,
+
+    /// Run the tasks as the ranks of one MPI job, using the MPI on the tasks' PATH. Implies --gang
+    #[arg(long, group = "together", conflicts_with_all = ["gang_leader", "soft_gang_timeout"], help_heading = GANGS)]
+    pub(super) mpi: bool,
+
+    /// When task 0 succeeds, stop the other tasks and count the gang as successful
+    #[arg(long, requires = "gang", conflicts_with = "soft_gang_timeout", help_heading = GANGS)]
+    pub(super) gang_leader: bool,
+
+    /// Place the gang on agents that have the same value of this attribute, such as rack. The attribute `name` puts the
+    /// gang on one agent
+    #[arg(long, value_name = "ATTRIBUTE", requires = "together", help_heading = GANGS)]
+    same: Option<Name>,
+
+    /// Put each of the gang's tasks on a different agent
+    #[arg(long, requires = "together", help_heading = GANGS)]
+    one_per_agent: bool,
+
+    /// Fail if the whole gang still does not fit this long after its first task would have fitted
+    #[arg(long, value_name = "DURATION", requires = "together", value_parser = parse_duration, help_heading = GANGS)]
+    gang_timeout: Option<Duration>,
+
+    /// Like --gang-timeout, but instead of failing, start each task as soon as it fits
+    #[arg(long, value_name = "DURATION", requires = "gang", conflicts_with = "gang_timeout", value_parser = parse_duration, help_heading = GANGS)]
+    soft_gang_timeout: Option<Duration>,
+
+    /// Start after JOB has succeeded, and cancel the new job if JOB does not; may be repeated. Implies --detach
+    #[arg(long, value_name = "JOB", group = "detached", help_heading = LATER)]
+    pub(super) after: Vec<Name>,
+
+    /// Start after JOB has ended, whether or not it succeeded; may be repeated. Implies --detach
+    #[arg(long, value_name = "JOB", group = "detached", help_heading = LATER)]
+    pub(super) after_any: Vec<Name>,
+
+    /// Run the job repeatedly on this cron schedule, as in '30 2 * * *'. Implies --detach
+    #[arg(long, value_name = "CRON", group = "detached", conflicts_with_all = ["after", "after_any"], help_heading = LATER)]
+    schedule: Option<String>,
+
+    /// The schedule's time zone, as in Europe/Berlin [default: this machine's, or UTC in the HTTP API]
+    #[arg(long, value_name = "ZONE", requires = "schedule", help_heading = LATER)]
+    pub(super) timezone: Option<String>,
+
+    /// Start a scheduled run even if an earlier run has not ended
+    #[arg(long, requires = "schedule", help_heading = LATER)]
+    overlap: bool,
+
+    /// The pool to run the job in [default: the policy's choice, usually a pool named after the user]
+    #[arg(long, help_heading = PLACEMENT)]
+    pool: Option<PoolPath>,
+
+    /// The job's priority within its pool: very-low, low, normal, high or very-high
+    #[arg(long, default_value = "normal", help_heading = PLACEMENT)]
+    priority: Priority,
+
+    /// Use only agents whose attributes meet this constraint, as in rack=r1,r2, rack!=r1 or gpu_mem>=40GiB; may be repeated
+    #[arg(long = "constraint", value_name = "CONSTRAINT", help_heading = PLACEMENT)]
+    constraints: Vec<Constraint>,
+
+    /// An agent to use first, if it has enough free resources; may be repeated
+    #[arg(long = "prefer", value_name = "AGENT", help_heading = PLACEMENT)]
+    prefer: Vec<Name>,
+
+    /// A label that the policy can use to choose the pool; may be repeated
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = program::variable, help_heading = PLACEMENT)]
+    labels: Vec<(String, String)>,
+
+    /// For operators: the user to run the tasks as [default: yourself]
+    #[arg(long, help_heading = PLACEMENT)]
+    pub(super) user: Option<User>,
 
     /// The program and its arguments [default: those of the image]
     #[arg(

@@ -18,12 +18,13 @@ use super::{Modules, Policy, hadoop};
 #[derive(Args, Clone, Debug, Default)]
 #[command(about = None, long_about = None)]
 pub struct Source {
-    /// With a Hadoop policy: mapred-site.xml or yarn-site.xml, for preemption, the default pool and size-based weights
-    #[arg(long, value_name = "FILE")]
+    /// With a Hadoop policy: the mapred-site.xml or yarn-site.xml that sets preemption, the default pool and size-based
+    /// weights
+    #[arg(long, value_name = "FILE", help_heading = Source::HEADING)]
     pub hadoop_site: Option<PathBuf>,
 
-    /// With a Hadoop policy: what one map or reduce slot stands for [default: cpus:1]
-    #[arg(long, value_name = "RESOURCES")]
+    /// With a Hadoop policy: the resources that one map or reduce slot stands for [default: cpus:1]
+    #[arg(long, value_name = "RESOURCES", help_heading = Source::HEADING)]
     pub slot: Option<Resources>,
 }
 
@@ -42,6 +43,9 @@ fn unusable(path: &Path) -> String {
 }
 
 impl Source {
+    /// The heading of these flags in `--help`, which a flag that names the policy's file shares.
+    pub const HEADING: &str = "Policy";
+
     /// Reads a policy, and checks all but the names of its modules.
     pub fn load(&self, path: &Path) -> Result<Document> {
         self.read(path)?.convert()

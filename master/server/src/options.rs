@@ -17,6 +17,11 @@ use crate::rpc::Shared;
 use crate::thread::Running;
 use crate::{past, provider};
 
+// The headings of `--help`.
+const LIMITS: &str = "Timeouts and quotas";
+const HTTP: &str = "Dashboard and HTTP API";
+const MESOS: &str = "Apache Mesos frameworks";
+
 /// How a master is set up, apart from its data directory. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
@@ -26,16 +31,18 @@ pub struct Options {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5050", value_parser = socket_address)]
     pub listen: SocketAddr,
 
-    /// How others reach this master [default: the listening address, or for a wildcard the host name]
+    /// The address at which other machines reach this master [default: the --listen address, or the host name if that is
+    /// a wildcard]
     #[arg(long, value_name = "ADDR")]
     pub advertise: Option<String>,
 
-    /// Become a further master of the cluster that this operator's access file is for
+    /// Join an existing cluster as an additional master. ACCESS is a copy of access.toml from one of its masters
     #[arg(long, value_name = "ACCESS")]
     pub join: Option<PathBuf>,
 
-    /// The policy: a TOML file, or a Hadoop or Spark scheduler's XML. Edits apply while the master runs
-    #[arg(long, value_name = "FILE")]
+    /// The policy that defines the pools: a TOML file, or a Hadoop or Spark scheduler's XML. The master reloads the file
+    /// when it changes
+    #[arg(long, value_name = "FILE", help_heading = Source::HEADING)]
     pub policy: Option<PathBuf>,
 
     #[command(flatten)]
@@ -46,27 +53,28 @@ pub struct Options {
     pub modules: Modules,
 
     /// How long an agent may be silent before its tasks are reported lost
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout, help_heading = LIMITS)]
     pub agent_timeout: Duration,
 
-    /// How long a framework may hold an offer
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = timeout)]
+    /// How long a framework has to answer an offer of resources
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = timeout, help_heading = LIMITS)]
     pub offer_timeout: Duration,
 
-    /// How much disk space each user's shipped files may take
-    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = program::size)]
+    /// How much disk space each user's uploaded files, such as those of `tender run --file`, may take
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = program::size, help_heading = LIMITS)]
     pub file_quota: ByteSize,
 
-    /// A certificate for HTTPS, with its chain, in PEM [default: one from the cluster's authority]
-    #[arg(long, value_name = "FILE")]
+    /// A certificate for HTTPS, with its chain, in PEM [default: one signed by the cluster's own certificate authority]
+    #[arg(long, value_name = "FILE", help_heading = HTTP)]
     pub tls_cert: Option<PathBuf>,
 
-    /// The key of that certificate. Both are read again when they change
-    #[arg(long, value_name = "FILE")]
+    /// The private key for --tls-cert. The master reloads both files when they change
+    #[arg(long, value_name = "FILE", help_heading = HTTP)]
     pub tls_key: Option<PathBuf>,
 
-    /// The `tender` program, which drives the jobs and services that come over HTTP [default: the one beside this program]
-    #[arg(long, value_name = "FILE")]
+    /// The path of the `tender` program, which is the driver of jobs and services that are submitted over HTTP [default:
+    /// the one in this program's directory]
+    #[arg(long, value_name = "FILE", help_heading = HTTP)]
     pub cli: Option<PathBuf>,
 
     /// How the master gets workers.
@@ -146,11 +154,11 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
 #[group(id = "mesos")]
 pub struct MesosOptions {
     /// Also serve Apache Mesos's scheduler API, on this TCP address
-    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address, help_heading = MESOS)]
     pub mesos_listen: Option<SocketAddr>,
 
-    /// Let Mesos frameworks that show no token act as this user
-    #[arg(long, value_name = "USER")]
+    /// Let Mesos frameworks subscribe without a token, and run their tasks as this user
+    #[arg(long, value_name = "USER", help_heading = MESOS)]
     pub mesos_anonymous: Option<User>,
 }
 

@@ -29,11 +29,11 @@ pub(super) struct Job {
     #[command(flatten)]
     pub(super) table: Table,
 
-    /// The most steps towards the best fit
+    /// The maximum number of iterations
     #[arg(long, value_name = "N", default_value_t = 100)]
     iterations: u32,
 
-    /// The size of the first step; later ones find their own
+    /// The size of the first step; later step sizes are chosen automatically
     #[arg(long, default_value_t = 1.0)]
     rate: f64,
 }

@@ -28,7 +28,7 @@ pub(super) struct Job {
     #[command(flatten)]
     pub(super) table: Table,
 
-    /// How many times ranks flow along the edges
+    /// How many iterations of PageRank to run
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     iterations: u32,
 

@@ -61,7 +61,7 @@ const FILE_SETTINGS: [&str; 4] = ["spark.archives", "spark.files", "spark.jars",
 pub(super) enum Tool {
     /// spark-submit: run an application
     Submit,
-    /// The Python shell
+    /// pyspark: the Python shell
     Pyspark,
     /// spark-shell: the Scala shell
     Shell,

@@ -36,8 +36,9 @@ pub const DRIVE: &str = "drive-spark";
 #[derive(Args)]
 #[command(about = None, long_about = None, disable_help_flag = true, arg_required_else_help = true)]
 pub struct Options {
+    /// Which of Spark's tools to run
     tool: Tool,
-    /// The tool's own arguments, as in --executor-memory 4g --queue POOL app.py; --help lists them
+    /// The tool's own arguments, which `tender spark TOOL --help` lists. --queue names a pool
     #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
     words: Vec<String>,
 }

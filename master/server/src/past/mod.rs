@@ -14,25 +14,29 @@ use clap::Args;
 use tender_history::Retention;
 use tender_sys::program::{size, timeout};
 
+/// The heading of these flags in `--help`.
+const HEADING: &str = "History";
+
 /// How much of the past a master keeps.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[group(id = "past")]
 pub struct Options {
-    /// How long the records of ended tasks and frameworks are kept. Totals of usage are kept for good
-    #[arg(long, value_name = "DURATION", default_value = "30days", value_parser = timeout)]
+    /// How long to keep the records of ended tasks and frameworks. Usage totals are kept permanently
+    #[arg(long, value_name = "DURATION", default_value = "30days", value_parser = timeout, help_heading = HEADING)]
     pub history_age: Duration,
 
-    /// How much disk space those records may take. Beyond it, the oldest of whoever has the most are dropped
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size)]
+    /// How much disk space the history may take. Beyond this size, the user with the most records loses their oldest
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size, help_heading = HEADING)]
     pub history_size: ByteSize,
 
-    /// How long the logs and results of a worker are kept after it has been stopped
-    #[arg(long, value_name = "DURATION", default_value = "7days", value_parser = timeout)]
+    /// How long to keep tasks' logs and results from a worker machine that the autoscaler has stopped
+    #[arg(long, value_name = "DURATION", default_value = "7days", value_parser = timeout, help_heading = HEADING)]
     pub output_age: Duration,
 
-    /// How much disk space those may take for each user. A worker whose output does not fit is not stopped
-    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size)]
+    /// How much disk space each user's logs and results from stopped workers may take. The autoscaler does not stop a
+    /// worker whose output would not fit
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size, help_heading = HEADING)]
     pub output_quota: ByteSize,
 }
 

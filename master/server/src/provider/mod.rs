@@ -47,33 +47,37 @@ impl Provider {
     }
 }
 
+/// The heading of these flags in `--help`.
+const HEADING: &str = "Autoscaling";
+
 /// How a master gets workers.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[group(id = "autoscaling")]
 pub struct Options {
-    /// Size the cluster by this policy: a Dataproc autoscaling policy's YAML. Edits apply while the master runs
-    #[arg(long = "autoscale", id = "autoscale", value_name = "FILE")]
+    /// The autoscaling policy: a YAML file in Google Dataproc's format. The master reloads the file when it changes
+    #[arg(long = "autoscale", id = "autoscale", value_name = "FILE", help_heading = HEADING)]
     pub policy: Option<PathBuf>,
 
-    /// The program that starts, stops and lists workers
-    #[arg(long, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName)]
+    /// The program that starts, stops and lists worker machines
+    #[arg(long, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName, help_heading = HEADING)]
     pub provider: Option<PathBuf>,
 
-    /// What each worker offers, unless the policy says so [default: what the first one turns out to have]
-    #[arg(long, value_name = "RESOURCES", value_parser = Offering::checked)]
+    /// The resources of each worker machine, unless the autoscaling policy gives them [default: those of the first
+    /// worker that joins]
+    #[arg(long, value_name = "RESOURCES", value_parser = Offering::checked, help_heading = HEADING)]
     pub worker_resources: Option<String>,
 
     /// How long one call of the provider may take
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = timeout, help_heading = HEADING)]
     pub provider_timeout: Duration,
 
-    /// How long a worker that has been started may take to join
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = timeout)]
+    /// How long a new worker machine may take to join the cluster
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = timeout, help_heading = HEADING)]
     pub boot_timeout: Duration,
 
-    /// Show the autoscaler's decisions, but start and stop nothing
-    #[arg(long)]
+    /// Show the autoscaler's decisions, but do not start or stop any worker machine
+    #[arg(long, help_heading = HEADING)]
     pub autoscale_dry_run: bool,
 
     /// A provider inside this program, and what its workers detect.

@@ -9,6 +9,7 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+const HEADING: &str = "Logging";
 const LEVEL_VARIABLE: &str = "TENDER_LOG";
 
 /// The format of the log, once it has started.
@@ -18,17 +19,18 @@ static FORMAT: OnceLock<Format> = OnceLock::new();
 #[command(about = None, long_about = None)]
 pub struct Log {
     /// How much to log: error, warn, info, debug or trace [default: $TENDER_LOG, or else info]
-    #[arg(long = "log-level", id = "log_level", value_name = "LEVEL")]
+    #[arg(long = "log-level", id = "log_level", value_name = "LEVEL", help_heading = HEADING)]
     level: Option<LevelFilter>,
 
-    /// Log lines of text, or one JSON object on each line
+    /// Whether to log plain text, or one JSON object on each line
     #[arg(
         long = "log-format",
         id = "log_format",
         value_name = "FORMAT",
         value_enum,
         ignore_case = true,
-        default_value = "text"
+        default_value = "text",
+        help_heading = HEADING
     )]
     format: Format,
 

@@ -1,5 +1,6 @@
 //! What Tender's programs share: how they read flags, log and exit.
 
+pub mod help;
 mod log;
 mod settings;
 

@@ -24,7 +24,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 pub fn parse_with_settings<Arguments: Parser>(prefix: &str) -> Arguments {
     let completions =
         Arg::new(COMPLETIONS).long(COMPLETIONS).value_name("SHELL").value_parser(value_parser!(Shell));
-    let completions = completions.help("Print the script that makes a shell complete these flags, and exit");
+    let completions = completions.help("Print a shell's completion script for these flags, and exit");
     let command = with_variables(Arguments::command().arg(completions), prefix);
     let given = command.clone().mut_args(|arg| arg.required(false)).get_matches();
     if let Some(&shell) = given.get_one(COMPLETIONS) {
@@ -33,9 +33,14 @@ pub fn parse_with_settings<Arguments: Parser>(prefix: &str) -> Arguments {
     finish(with_config(command, &given))
 }
 
-/// Like [`parse_with_settings`], but only the flags of one subcommand have variables and a file.
-pub fn parse_with_settings_of<Arguments: Parser>(subcommand: &str, prefix: &str) -> Arguments {
-    let command = Arguments::command().mut_subcommand(subcommand, |command| with_variables(command, prefix));
+/// Like [`parse_with_settings`], but only the flags of one subcommand have variables and a file. `command` is that of
+/// `Arguments`.
+pub fn parse_with_settings_of<Arguments: Parser>(
+    command: Command,
+    subcommand: &str,
+    prefix: &str,
+) -> Arguments {
+    let command = command.mut_subcommand(subcommand, |command| with_variables(command, prefix));
     let given = command.clone().get_matches();
     match given.subcommand_matches(subcommand) {
         Some(given) => finish(command.mut_subcommand(subcommand, |command| with_config(command, given))),
@@ -60,7 +65,8 @@ fn with_config(command: Command, given: &ArgMatches) -> Command {
 /// Adds `--config`, and gives each flag its environment variable.
 fn with_variables(command: Command, prefix: &str) -> Command {
     let config = Arg::new(CONFIG).long(CONFIG).value_name("FILE").value_parser(value_parser!(PathBuf));
-    let config = config.help("A TOML file with any of these flags as keys. Flags and variables win over it");
+    let config = config
+        .help("A TOML file that has any of these flags as keys. Flags and environment variables override it");
     command.arg(config).mut_args(|arg| {
         let Some(flag) = arg.get_long().filter(|flag| !ACTIONS.contains(flag)) else { return arg };
         let variable = format!("{prefix}_{}", flag.to_uppercase().replace('-', "_"));
