@@ -75,7 +75,7 @@ impl Agent {
         }
         for (kind, _) in without_gpus.total.quantities().iter() {
             if let Some(standard) = kind.likely_meant() {
-                warn!("{kind} is a custom resource; what tasks usually ask for is {standard}");
+                warn!("{kind} is a custom resource; did you mean the standard resource {standard}?");
             }
         }
         // Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
@@ -213,7 +213,7 @@ fn recover(dir: &Path, layout: &Layout, cluster: Digest) -> Result<(Identity, Jo
     }
     ensure!(
         state.epoch().is_none() || identity.belongs_to(cluster),
-        "{} belongs to another cluster than the access file; remove it, or choose another --dir",
+        "{} belongs to another cluster than the one in the access file; remove the directory, or choose another --dir",
         dir.display()
     );
     identity.save(&layout.identity(), cluster, root.ino())?;
@@ -225,7 +225,7 @@ fn recover(dir: &Path, layout: &Layout, cluster: Digest) -> Result<(Identity, Jo
 fn explain(error: LinkError) -> anyhow::Error {
     let context = match error {
         LinkError::Refused(Refusal::Superseded) => {
-            "another agent runs with a copy of this one's folder; on a cloned machine, empty --dir"
+            "another agent is running with a copy of this agent's directory; if this machine is a clone, empty --dir"
         }
         _ => "cannot join the cluster",
     };
@@ -247,7 +247,7 @@ fn warn_if_closed(sandboxes: &Path) {
     let is_closed = |dir: &&Path| dir.metadata().is_ok_and(|dir| dir.mode() & 0o001 == 0);
     if let Some(closed) = sandboxes.ancestors().find(is_closed) {
         warn!(
-            "other users cannot pass through {}, so their executors cannot reach this agent",
+            "other users have no permission to enter {}, so their executors cannot reach this agent",
             closed.display()
         );
     }
@@ -259,7 +259,7 @@ fn log_enforcement(unenforced: Option<String>, options: &Options, mode: KeeperMo
         (Some(unenforced), KeeperMode::Process) => warn!("{unenforced}"),
         // A private cluster is not expected to, and its host program shows warnings.
         (Some(unenforced), KeeperMode::Embedded) => info!("{unenforced}"),
-        (None, _) if options.isolation == Isolation::None => info!("tasks are not held to their resources"),
-        (None, _) => info!("tasks are held to their resources, with cgroups"),
+        (None, _) if options.isolation == Isolation::None => info!("tasks' resource limits are not enforced"),
+        (None, _) => info!("tasks' resource limits are enforced with cgroups"),
     }
 }

@@ -25,7 +25,7 @@ pub(crate) fn describe(options: &Options, layout: &Layout) -> Result<AgentInfo> 
     let detected = detect::resources(&layout.sandboxes()).context("cannot detect the machine's resources")?;
     let name: Name = match &options.name {
         Some(name) => name.clone(),
-        None => host_name().parse().context("the host name cannot be the agent's; give --name")?,
+        None => host_name().parse().context("the host name is not valid as an agent's name; give --name")?,
     };
     let Offering { total, reserved } =
         Offering::new(detected, options.resources.as_deref().unwrap_or_default())?;

@@ -88,7 +88,9 @@ fn describe(view: &AutoscaleView, all: bool) -> Result<()> {
         });
     match view.mode {
         Mode::Off => writeln!(out, "Autoscaling is off; `tender autoscale apply FILE` turns it on.")?,
-        Mode::DryRun => writeln!(out, "Autoscaling is in a dry run. {next}")?,
+        Mode::DryRun => {
+            writeln!(out, "Autoscaling is in a dry run, so no worker is started or stopped. {next}")?
+        }
         Mode::On => writeln!(out, "Autoscaling is on. {next}")?,
     }
     if view.mode != Mode::Off || view.groups.iter().any(|group| group.workers != [0; 5]) {

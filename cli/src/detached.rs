@@ -16,7 +16,7 @@ pub(crate) async fn find(client: &Client, name: Name) -> Result<Box<FrameworkDet
     let id = detail.framework.id;
     ensure!(
         detail.framework.is_detached,
-        "{id} is not detached, so it has no driver; name a task from `tender tasks --all --framework {id}`"
+        "{id} is not detached, so only its tasks have logs and files on the cluster; name a task from `tender tasks --all --framework {id}`"
     );
     Ok(detail)
 }
@@ -27,7 +27,7 @@ pub(crate) async fn wait(client: &mut Client, name: Name) -> Result<ExitCode> {
     let name = &detail.framework.name;
     ensure!(
         detail.framework.is_detached,
-        "{name} ({id}) is not detached, so the cluster has no exit status for it"
+        "{name} ({id}) is not detached, so the cluster has no exit status for it; `tender wait` needs a framework that was started with --detach"
     );
     Ok(failure(&detail).map_or(ExitCode::SUCCESS, |(why, status)| program::fail(why, status)))
 }

@@ -56,7 +56,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         let advice = format!("In another terminal:\n  export TENDER_ACCESS={}", access_file.display());
         return serve(dir, &options, &advice).await;
     }
-    let dir = Access::dev_dir().context("this account has no home folder; give --dir")?;
+    let dir = Access::dev_dir().context("this account has no home directory; give --dir")?;
     // Under the lock, whatever is there was left by a cluster that was killed.
     let lock = DirLock::acquire(&dir)?;
     files::remove_tree(&dir)?;
@@ -72,7 +72,10 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> {
     let stop = tender_sys::stop_signal()?;
     let cluster = builder(options).dir(dir).start().await?;
-    writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;
+    writeln!(
+        io::stderr(),
+        "The cluster is up. Ctrl-C stops it. {advice}\n  tender run --count 4 -- hostname"
+    )?;
     with_client(cluster.access().clone(), async |client| tokens::print_dashboard_link(client).await).await?;
     tokio::select! {
         error = cluster.failed() => Err(error.into()),

@@ -52,7 +52,10 @@ pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
             Some(DrainView { is_done: true, .. }) => return Ok(writeln!(io::stderr(), "{name} is drained")?),
             Some(DrainView { deadline, .. }) if !is_announced => {
                 let deadline = timestamp(deadline);
-                writeln!(io::stderr(), "{name} is draining; what still runs there at {deadline} is killed")?;
+                writeln!(
+                    io::stderr(),
+                    "{name} is draining; tasks that still run there at {deadline} will be killed"
+                )?;
                 is_announced = true;
             }
             Some(_) => {}
@@ -69,7 +72,7 @@ pub(crate) async fn mark_gone(client: &Client, agent: Name, forgets_volumes: boo
     let has_volumes = client.volumes().await?.iter().any(|(volume, _)| volume.agent == agent.id);
     ensure!(
         forgets_volumes || !has_volumes,
-        "{} has volumes; see `tender volume list`, and to give them up too, add --forget-volumes",
+        "{} has volumes, which `tender volume list` shows; to remove the agent and lose them, add --forget-volumes",
         agent.name
     );
     Ok(client.mark_gone(agent.id).await?)

@@ -87,7 +87,7 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
             let has_changed = report_change(client, id, client.unreserve(id, pool.pool)).await?;
             ensure!(
                 has_changed,
-                "{agent} has no dynamic reservation for the pool that you could release; see `tender reservations`, and --pool"
+                "{agent} has no dynamic reservation that you can release in this pool; see `tender reservations`, or name another pool with --pool"
             );
             Ok(())
         }

@@ -82,7 +82,9 @@ async fn hand_over(setup: Setup, detach: &Detach, access: Access) -> Result<()> 
                 (&other.name, &other.user) == (&schedule.name, &schedule.user) && other.id != schedule.id
             };
             for ScheduleView { id, .. } in all.iter().filter(is_namesake) {
-                say(format_args!("{id} has the same name, and runs too; `tender kill {id}` ends it"));
+                say(format_args!(
+                    "the schedule {id} has the same name, and stays active too; `tender kill {id}` ends it"
+                ));
             }
         }
     }
@@ -104,7 +106,7 @@ pub(crate) async fn service(options: Service, access_file: Option<&Path>) -> Res
             .await?;
     writeln!(io::stdout(), "{}", receipt.id)?;
     match receipt.submitted {
-        Submitted::Changed => say(format_args!("{} is being brought in line with the file", service.name)),
+        Submitted::Changed => say(format_args!("{} is being updated to match the file", service.name)),
         Submitted::Unchanged => say(format_args!("{} is unchanged", service.name)),
         _ => {}
     }

@@ -86,6 +86,9 @@ async fn list(client: &Client, format: Format) -> Result<()> {
 pub(crate) async fn print_dashboard_link(client: &Client) -> Result<()> {
     let link = client.dashboard_link().await?;
     let lifetime = humantime::format_duration(limits::PASS_LIFE);
-    writeln!(io::stderr(), "This link opens the dashboard, and signs in whoever has it for {lifetime}:")?;
+    writeln!(
+        io::stderr(),
+        "This link opens the dashboard. For the next {lifetime}, anyone who has the link can sign in with it:"
+    )?;
     Ok(writeln!(io::stdout(), "{link}")?)
 }

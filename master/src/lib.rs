@@ -83,7 +83,10 @@ pub fn main_with(modules: policy::Modules) -> ExitCode {
 async fn run(Arguments { dir, restore, options, .. }: Arguments) -> anyhow::Result<()> {
     if let Some(source) = restore {
         backup::restore(&dir, &source, options.advertised(options.listen))?;
-        info!("restored; start the master on {} without --restore, and let others --join it", dir.display());
+        info!(
+            "restored; start the master on {} without --restore, and then add any other masters with --join",
+            dir.display()
+        );
         return Ok(());
     }
     let master = Master::open(&dir, options).await?;

@@ -92,7 +92,7 @@ impl Bind {
             bind.check()?;
             if places.clone().filter(|place| Path::new(place).starts_with(&bind.place)).count() > 1 {
                 return Err(invalid!(
-                    "another bind or a volume is at or below the bind {:?}; put them side by side",
+                    "another bind or a volume is at or below the bind {:?}; give them paths that are not inside each other",
                     bind.place
                 ));
             }

@@ -133,9 +133,9 @@ impl fmt::Display for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.same, self.one_per_agent) {
             (None, false) => f.write_str("anywhere"),
-            (None, true) => f.write_str("on an agent each"),
+            (None, true) => f.write_str("on separate agents"),
             (Some(key), false) => write!(f, "on agents with the same {key}"),
-            (Some(key), true) => write!(f, "on an agent each, all with the same {key}"),
+            (Some(key), true) => write!(f, "on separate agents, all with the same {key}"),
         }
     }
 }
@@ -213,7 +213,7 @@ impl Gang {
         }
         if self.topology.same.as_ref().is_some_and(|key| key.as_str().contains([':', '='])) {
             return Err(invalid!(
-                "a gang stays within one value of an attribute, so name only that, as in rack"
+                "a gang stays within one value of an attribute, so give only the attribute's name, as in rack"
             ));
         }
         if self.members() > GANG_MEMBERS as u64 {

@@ -39,11 +39,11 @@ pub enum Refusal {
     #[error("{0}")]
     FrameworkEnded(String),
     /// A newer instance of this agent or scheduler has connected.
-    #[error("another instance has taken this one's place")]
+    #[error("a newer instance of this scheduler or agent has connected, and replaced this one")]
     Superseded,
     /// An operator has marked this agent gone, or the autoscaler has removed it.
     #[error(
-        "this agent has been marked gone for good, by an operator or the autoscaler; to use its machine again, give it a new --dir"
+        "this agent has been permanently marked gone, by an operator or the autoscaler; to use its machine again, give it a new --dir"
     )]
     AgentGone,
 }

@@ -31,9 +31,11 @@ fn check_name(text: &str) -> Result<(), Invalid> {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     // The messages leave the text out, as somebody may have typed a value in the place of the name.
     if !is_variable || text.len() > NAME_BYTES {
-        Err(invalid!("a secret is named as a variable is, with up to {NAME_BYTES} letters, digits and _"))
+        Err(invalid!(
+            "a secret's name must be that of an environment variable, with up to {NAME_BYTES} letters, digits and _"
+        ))
     } else if text.starts_with("TENDER_") {
-        Err(invalid!("names that begin with TENDER_ are kept for Tender's own variables"))
+        Err(invalid!("names that begin with TENDER_ are reserved for Tender's own variables"))
     } else {
         Ok(())
     }

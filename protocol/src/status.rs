@@ -242,7 +242,7 @@ impl Reason {
             | Reason::NoContainers(text)
                 if text.len() > limits::MESSAGE_BYTES =>
             {
-                Err(invalid!("a status explains itself in over {} bytes", limits::MESSAGE_BYTES))
+                Err(invalid!("a status's message is longer than {} bytes", limits::MESSAGE_BYTES))
             }
             _ => Ok(()),
         }
@@ -275,7 +275,7 @@ impl fmt::Display for Reason {
             Self::KeeperLost => f.write_str("its agent's keeper process ended"),
             Self::ExecutorEnded => f.write_str("its executor ended"),
             Self::ExecutorSilent => f.write_str("the executor did not connect to its agent"),
-            Self::RoomNeeded(pool) => write!(f, "the pool {pool} needed its room"),
+            Self::RoomNeeded(pool) => write!(f, "the pool {pool} needed the resources"),
             Self::GangBroken => f.write_str("another member of its gang could not be launched"),
             Self::MemoryLimit(limit) => write!(f, "it ran out of memory; its limit is {limit} MiB"),
             Self::DiskLimit(limit) => write!(f, "its sandbox grew past its disk limit of {limit} MiB"),

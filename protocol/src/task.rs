@@ -286,7 +286,7 @@ impl Process {
         } else if self.secrets.len() > SECRETS_PER_TASK {
             Err(invalid!("a task can have at most {SECRETS_PER_TASK} secrets"))
         } else if self.dir.as_deref() == Some("") {
-            Err(invalid!("the name of its folder is empty"))
+            Err(invalid!("the name of the task's working directory is empty"))
         } else if texts.into_iter().any(|text| text.contains('\0')) {
             Err(invalid!("the command holds a NUL character"))
         } else if self.env.iter().any(|(name, _)| name.is_empty() || name.contains('=')) {

@@ -196,7 +196,7 @@ fn a_dev_cluster_is_found_by_itself_and_leaves_nothing() {
         command.env_remove("TENDER_ACCESS");
         scratch.spawn(command)
     };
-    client("tender agents").fails("start `tender dev`");
+    client("tender agents").fails("start a local cluster with `tender dev`");
     let line = format!("tender dev --agents 2 --resources cpus:3 --listen {}", scratch.address);
     let dev = scratch.start(&line);
     dev.await_log("The cluster is up");

@@ -33,8 +33,11 @@ async fn a_task_starts_in_its_folder_and_still_finds_a_shipped_program() {
         (Command::new("list").files(&list).current_dir(&here), "local\nmine\n"),
         (Command::new("ls").files(&data).current_dir("data"), "shipped\n"),
         (shell("ls $TENDER_SANDBOX").files(&data).current_dir(&here), "data\n"),
-        (Command::new("ls").current_dir(""), "invalid: the name of its folder is empty"),
-        (Command::new("ls").current_dir("/absent"), "cannot start in the folder \"/absent\": No such file"),
+        (Command::new("ls").current_dir(""), "invalid: the name of the task's working directory is empty"),
+        (
+            Command::new("ls").current_dir("/absent"),
+            "cannot start in the directory \"/absent\": No such file",
+        ),
         (Command::new("ls").current_dir(format!("{here}/mine")), "mine\": Not a directory"),
     ] {
         let outcome = outcome(&scratch, &mut driven, command).await;

@@ -95,6 +95,6 @@ fn a_gang_stays_in_one_rack_with_an_agent_for_each_member() {
         agents
     };
     assert_eq!([agents("--same rack"), agents("--same rack --one-per-agent")], [["a1", "a1"], ["a2", "a3"]]);
-    scratch.fails("tender run --gang --same rack=r1 -- true", "name only that");
+    scratch.fails("tender run --gang --same rack=r1 -- true", "give only the attribute's name");
     scratch.fails("tender run --one-per-agent -- true", "--gang");
 }

@@ -68,11 +68,14 @@ fn an_agent_that_is_gone_kills_its_tasks_and_cannot_come_back() {
     scratch.fails("tender gone a1", "has volumes");
     scratch.ok("tender gone a1 --forget-volumes");
     job.fails("was lost");
-    agent.fails("gone for good");
+    agent.fails("permanently marked gone");
     until(|| scratch.alive("job"), 0);
     assert_eq!([scratch.listing("agents"), scratch.listing("volume list")].concat().len(), 0);
 
-    scratch.fails("tender-agent --dir a1 --name other --access master/agent-access.toml", "gone for good");
+    scratch.fails(
+        "tender-agent --dir a1 --name other --access master/agent-access.toml",
+        "permanently marked gone",
+    );
     let _namesake = scratch.start("tender-agent --dir new --name a1 --access master/agent-access.toml");
     scratch.ok("tender run -- true");
 }

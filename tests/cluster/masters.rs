@@ -97,7 +97,7 @@ fn with_no_majority_tasks_run_on_and_commands_say_why_they_fail() {
         masters.kill(follower);
     }
     masters.running[&leader].await_log("no longer leading");
-    scratch.fails("tender agents", &format!("{}: up, and not leading", masters.address(leader)));
+    scratch.fails("tender agents", &format!("{}: up, but not the leader", masters.address(leader)));
     assert_eq!(scratch.alive("job"), 1);
 
     scratch.write("go", "");
@@ -261,7 +261,7 @@ fn a_restored_cluster_keeps_what_the_backup_knew_and_ends_what_came_after() {
     until(|| (scratch.alive("before"), scratch.alive("after")), (1, 1));
     drop(master);
 
-    scratch.fails("tender-master --dir master --restore saved", "a master's folder already");
+    scratch.fails("tender-master --dir master --restore saved", "a master's directory already");
     scratch.fails("tender-master --dir new --restore ana.toml", "not from `tender backup`");
     std::fs::remove_dir_all(scratch.path("master")).unwrap();
     scratch.ok("tender-master --dir master --restore saved");

@@ -98,7 +98,7 @@ fn a_version_that_never_becomes_healthy_is_rolled_back_and_not_tried_again() {
     let copies = scratch.copies("id");
     let seen = scratch.under_load(|| {
         let broken = scratch.web("'broken'", "timeout = '2s'");
-        scratch.apply(&broken).fails("v2 was rolled back: no new copy became healthy in 2s");
+        scratch.apply(&broken).fails("v2 was rolled back: no new replica became healthy in 2s");
         scratch.crash_driver();
         scratch.apply(&broken).fails("v2 was rolled back");
     });

@@ -64,7 +64,8 @@ fn a_master_of_another_cluster_is_not_trusted() {
     drop(daemons);
     std::fs::rename(scratch.path("master"), scratch.path("former")).unwrap();
     let _master = scratch.master("");
-    scratch.fails("tender --access former/access.toml agents", "not of this access file's cluster");
+    scratch
+        .fails("tender --access former/access.toml agents", "does not belong to this access file's cluster");
     scratch.fails("tender-agent --dir a1 --access master/agent-access.toml", "a1 belongs to another cluster");
 }
 

@@ -125,7 +125,7 @@ impl EventLoop {
             let limits = if task.is_driver() { limits.for_driver() } else { limits };
             let enforced = self.disk.host.cgroups.cgroup_of(task).enforce(&limits);
             if let Err(error) = ignoring(io::ErrorKind::NotFound, enforced) {
-                warn!("cannot hold {task} to its limits: {error}");
+                warn!("cannot enforce the resource limits of {task}: {error}");
             }
         }
     }
@@ -350,7 +350,7 @@ impl EventLoop {
             && let Err(error) = self.journal.append(&records, self.core.state())
         {
             if !std::mem::replace(&mut has_failed, true) {
-                error!("{error}; no task starts or ends here until that works");
+                error!("{error}; no task starts or ends on this agent until it can write its journal again");
                 // That promises nothing, so it need not wait for the journal.
                 self.send_to_master(&ToMaster::Fault(Some(Reason::text(error))));
             }

@@ -50,7 +50,10 @@ impl Account {
         let entry = uzers::get_user_by_name(user.as_str())
             .with_context(|| format!("the agent's machine has no user {user}"))?;
         // The master knows root only by that name.
-        ensure!(entry.uid() != 0, "on the agent's machine {user} is root, which only operators may ask for");
+        ensure!(
+            entry.uid() != 0,
+            "on the agent's machine {user} is root, and only operators may run tasks as root"
+        );
         let groups = entry.groups().unwrap_or_default();
         let credentials = Credentials {
             uid: Uid::from_raw(entry.uid()),

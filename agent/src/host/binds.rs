@@ -38,14 +38,14 @@ impl BindSource {
             ("", self.within.join(&self.rest).components().collect())
         };
         let source = self.open(account).map_err(|error| match Errno::from_io_error(&error) {
-            Some(Errno::XDEV) if self.is_tasks_own => anyhow!("a link leads out of that"),
+            Some(Errno::XDEV) if self.is_tasks_own => anyhow!("a symbolic link leads out of the sandbox"),
             Some(Errno::XDEV) => {
-                anyhow!("a link on the way is absolute, or leads out of {}", self.within.display())
+                anyhow!("a symbolic link in the path is absolute, or leads out of {}", self.within.display())
             }
             _ => error.into(),
         });
         let tree = source.and_then(|source| {
-            self.copy_mounts(&source).context("cannot copy its mount, which takes Linux 5.12")
+            self.copy_mounts(&source).context("cannot copy its mount, which needs Linux 5.12 or later")
         });
         tree.with_context(|| format!("cannot bind {}{place}", shown.display()))
     }

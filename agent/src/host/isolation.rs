@@ -46,7 +46,7 @@ impl Isolation {
     pub(crate) fn unenforced(self, parent: &Parent, gpus: &Gpus) -> Option<String> {
         let mut lacking = lacking_limits(parent);
         if !parent.is_usable() {
-            lacking.push("the end of daemonised children");
+            lacking.push("the cleanup of tasks' daemonised processes");
         }
         if gpus.are_detected() && !parent.has(Controller::Devices) {
             lacking.push(GPUS);

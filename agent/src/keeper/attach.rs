@@ -186,7 +186,12 @@ impl Client {
     /// Runs a guest to its end.
     async fn run(&mut self, guest: Guest, running: &Running, pass: Pass) -> Option<FromProcess> {
         let start = async {
-            let too_many = |_| anyhow::anyhow!("it has {} guests, which is the limit", limits::GUESTS);
+            let too_many = |_| {
+                anyhow::anyhow!(
+                    "the task is already running {} programs from `tender exec`, which is the limit",
+                    limits::GUESTS
+                )
+            };
             let permit = running.guests.try_acquire().map_err(too_many)?;
             let (name, stdin) = (format!("guest-{:x}", random_number()), guest.stdin);
             let (process, Ours { input, output: [stdout, stderr] }) =

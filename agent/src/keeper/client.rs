@@ -81,7 +81,8 @@ impl Keeper {
         let (mut reports, write, greeting) = timeout(limits::HANDSHAKE, self.connect())
             .await
             .with_context(|| format!("the keeper does not answer; see {}", log.display()))??;
-        let (version, inventory) = greeting.context("the running keeper is of another release")?;
+        let (version, inventory) =
+            greeting.context("the running keeper is from another release of Tender")?;
 
         self.pid = write.as_ref().peer_cred()?.pid();
         self.outbox = Outbox::new(limits::UPLINK_BYTES, version);
@@ -142,7 +143,9 @@ impl Keeper {
     /// Leaves a keeper process to go on. An embedded one kills its tasks, and this waits for that.
     pub(crate) async fn detach(self, live_tasks: usize) {
         if let (KeeperMode::Process, 1.., Some(pid)) = (self.mode, live_tasks, self.pid) {
-            warn!("{live_tasks} tasks run on until this agent is back; to end them now, run: kill {pid}");
+            warn!(
+                "{live_tasks} tasks keep running while this agent is stopped; to end them now, run: kill {pid}"
+            );
         }
         drop((self.connection, self.stop));
         self.embedded.join_all().await;

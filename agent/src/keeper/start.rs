@@ -178,7 +178,7 @@ fn find_program(spawn: &Spawn, account: &Account) -> Result<PathBuf> {
         spawn.sandbox.join(dir).join(".").metadata()?;
         Ok(search(spawn, &spawn.sandbox.join(dir)))
     });
-    let path = found.with_context(|| format!("cannot start in the folder {dir:?}"))??;
+    let path = found.with_context(|| format!("cannot start in the directory {dir:?}"))??;
     Ok(Some(spawn.sandbox.join(&path)).filter(|shipped| shipped.exists()).unwrap_or(path))
 }
 
@@ -210,7 +210,9 @@ fn explain(error: &io::Error, spawn: &Spawn, path: &Path) -> anyhow::Error {
         {
             "; the interpreter that it names is missing, or its #! line ends in CRLF"
         }
-        io::ErrorKind::NotFound => "; it must be on the agent's machine, or be shipped as a file",
+        io::ErrorKind::NotFound => {
+            "; it must be on the agent's machine, or be shipped with the task, as by --file"
+        }
         _ if error.raw_os_error() == Some(libc::ENOEXEC) => "; a script needs a #! line",
         _ => "",
     };

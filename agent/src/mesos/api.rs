@@ -54,7 +54,7 @@ impl Service for Api {
 }
 
 fn no_executor() -> Reply {
-    Reply::forbidden("this user has no executor here, and cannot speak for another user's")
+    Reply::forbidden("this user has no executor here, and cannot act for another user's executor")
 }
 
 impl Api {

@@ -104,7 +104,9 @@ impl Executor {
         let outbox = self.current_subscription()?.outbox.clone();
         outbox.relieved().await;
         if outbox.is_congested() {
-            Err(Reply::unavailable("too much waits for the scheduler's acknowledgement; try again"))?;
+            Err(Reply::unavailable(
+                "too many updates are waiting for the scheduler's acknowledgement; try again",
+            ))?;
         }
         self.current_subscription()
     }

@@ -81,7 +81,7 @@ impl SandboxBuilder {
             path.push(part);
             if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
                 let made = fs::DirBuilder::new().mode(0o755).create(&path);
-                made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
+                made.with_context(|| format!("cannot make the directory {}", folder.display()))?;
             }
         }
         Ok(path)

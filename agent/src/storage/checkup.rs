@@ -21,7 +21,7 @@ const PROBE_BYTES: usize = 64 << 10;
 
 /// The agent's directory was gone. It has been made anew, and the agent is to start again in it.
 #[derive(Debug, thiserror::Error)]
-#[error("the agent's folder was gone, and has been made anew")]
+#[error("the agent's directory was gone, and has been created again")]
 pub(crate) struct DirRecreated;
 
 /// Checks and repairs the agent's directory at intervals, until it has had to be recreated.
@@ -83,7 +83,7 @@ pub(crate) async fn examine(disk: &Arc<Disk>) -> bool {
 
 /// Checks that the subdirectories exist, and that those which tasks fill can be written.
 fn probe(layout: &Layout) -> Result<()> {
-    ensure!(layout.identity().exists(), "its folder {} is gone", layout.root().display());
+    ensure!(layout.identity().exists(), "its directory {} is gone", layout.root().display());
     for (dir, _) in layout.subdirs() {
         ensure!(dir.is_dir(), "{} is missing", dir.display());
     }

@@ -111,7 +111,7 @@ async fn copy_from_each(
     if live > 0 {
         say(format_args!("{live} of the job's tasks are still running, so their files may be unfinished"));
     }
-    ensure!(has_found_any, "{:?} could be copied from none of the job's tasks", path.as_str());
+    ensure!(has_found_any, "{:?} could not be copied from any of the job's tasks", path.as_str());
     ensure!(incomplete == 0, "the files of {incomplete} tasks could not all be copied");
     Ok(())
 }

@@ -52,7 +52,7 @@ async fn print_runs(
         let Some((earlier, [run, later @ ..])) = next(&detail).map(|next| detail.driver_runs.split_at(next))
         else {
             if last.is_none() {
-                note(&format!("its driver has not run; see `tender why {id}`")).await?;
+                note(&format!("the framework's driver has not run; see `tender why {id}`")).await?;
             }
             return Ok(faults);
         };
@@ -60,7 +60,7 @@ async fn print_runs(
         if let Some(earlier) = earlier.last() {
             let cause = earlier.end.as_ref().map(|reason| plain(&reason.to_string()));
             let cause = cause.as_deref().unwrap_or("it was replaced on request");
-            note(&format!("the driver goes on as {task} ({cause})")).await?;
+            note(&format!("the driver was restarted as {task} ({cause})")).await?;
         } else if detail.driver_runs.len() == limits::Stored::NEWEST.driver_runs
             && task.driver_run() > Some(1)
         {
@@ -185,7 +185,7 @@ impl Stream {
         if splice.replaced() > 0 {
             let size = ByteSize(splice.replaced());
             faults.push(format!(
-                "the driver's next run has replaced {size} that were printed; run this again for the result"
+                "the driver restarted, and replaced {size} of output that had already been printed; run this command again to get the correct output"
             ));
         }
         faults

@@ -32,7 +32,10 @@ async fn sandbox_of(client: &Client, target: Name) -> Result<Sandbox> {
         Ok(task) => locate(client, task).await?,
         Err(_) => {
             let mut detail = detached::find(client, target).await?;
-            let run = detail.driver_runs.pop().context("its driver has not run")?;
+            let run = detail
+                .driver_runs
+                .pop()
+                .context("the framework's driver has not run, so it has no sandbox")?;
             (run.task, run.epoch.agent)
         }
     };

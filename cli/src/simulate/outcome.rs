@@ -79,7 +79,7 @@ fn print_frameworks(outcome: &Outcome) -> Result<()> {
 /// Says why frameworks were turned away, or still wait.
 pub(super) fn print_problems(outcome: &Outcome) -> Result<()> {
     let problem = |framework: &FrameworkOutcome| match (&framework.error, &framework.waiting) {
-        (Some(error), _) => Some(format!("{} was turned away: {error}.", framework.name)),
+        (Some(error), _) => Some(format!("{} was refused: {error}.", framework.name)),
         (_, waiting) => Some(format!("{} waits because {}.", framework.name, waiting.as_ref()?)),
     };
     let problems: Vec<_> = outcome.frameworks.iter().filter_map(problem).collect();

@@ -52,13 +52,13 @@ pub(crate) fn decode_first<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, usiz
 
 /// The failure for bytes that are left after a `T` has been decoded.
 pub(crate) fn left_over<T>() -> Failure {
-    codec_failure(type_name::<T>(), &"it reads less than it wrote")
+    codec_failure(type_name::<T>(), &"it deserialises fewer bytes than it serialised")
 }
 
 #[cold]
 fn codec_failure(name: &str, cause: &dyn std::fmt::Display) -> Failure {
     Failure::Fatal(format!(
-        "cannot send a {name}: {cause}; types that travel cannot rely on field names, as serde's flatten, tag, \
+        "cannot send a {name}: {cause}; types that are sent between processes cannot rely on field names, as serde's flatten, tag, \
          untagged and skip_serializing_if do"
     ))
 }

@@ -55,7 +55,7 @@ pub(crate) fn submit(options: &Options) -> Result<()> {
             count += 1;
             ensure!(
                 count <= MAX_FILES,
-                "a detached job can take along at most {MAX_FILES} files; put them on an agent, and use --on"
+                "a detached job can upload at most {MAX_FILES} files; put them on an agent, and use --on"
             );
             copies.push((name, dir.join(Path::new(&path).file_name().unwrap_or_default())));
             driver = driver.file_in(dir, path);

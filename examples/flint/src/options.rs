@@ -130,11 +130,11 @@ impl Options {
         } else if self.local > Some(MAX_LOCAL_EXECUTORS) {
             format!("--local can be at most {MAX_LOCAL_EXECUTORS}")
         } else if self.detach && self.local.is_some() {
-            "--local ends with the command, so it cannot go with --detach".into()
+            "--local ends with the command, so it cannot be used with --detach".into()
         } else if slots > MAX_CPUS {
             format!("--cpus can be at most {MAX_CPUS}")
         } else if min_executors > max_executors {
-            format!("--min-executors is {min_executors}, but there can be only {max_executors}")
+            format!("--min-executors is {min_executors}, but there can be only {max_executors} executors")
         } else if self.mem < MIN_MEMORY {
             format!("--mem is {} MiB, and an executor needs at least {MIN_MEMORY}", self.mem)
         } else {
@@ -190,7 +190,9 @@ impl Options {
     pub(crate) fn access(&self) -> anyhow::Result<Access> {
         match self.access.as_ref().filter(|_| !self.is_detached()) {
             Some(file) => Ok(Access::load(file)?),
-            None => Access::discover().map_err(|error| anyhow::anyhow!("{error}. Or use --local N")),
+            None => Access::discover().map_err(|error| {
+                anyhow::anyhow!("{error}; to run on this machine without a cluster, use --local N")
+            }),
         }
     }
 

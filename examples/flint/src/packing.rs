@@ -77,7 +77,7 @@ pub(crate) fn failure(error: io::Error) -> Failure {
         }
         // The zstd crate tells its errors apart only by their words.
         Err(error) if error.to_string().contains("too much memory") => Failure::Fatal(
-            "its window of compression is over a quarter of an executor's memory; raise --mem".into(),
+            "its compression window is over a quarter of an executor's memory; raise --mem".into(),
         ),
         Err(error) => Failure::Fatal(format!("its compressed data is damaged: {error}")),
     }

@@ -26,7 +26,7 @@ pub(crate) fn run(builder: Builder, ready: Ready, stop: watch::Sender<bool>) -> 
     if let Some(dir) = &builder.dir {
         return in_dir(dir);
     }
-    let dir = tempfile::TempDir::with_prefix("tender-").context("cannot make a temporary folder")?.keep();
+    let dir = tempfile::TempDir::with_prefix("tender-").context("cannot make a temporary directory")?.keep();
     std::fs::set_permissions(&dir, Permissions::from_mode(files::PASSABLE))?;
     let janitor = Janitor::for_dir(&dir).context("cannot start /bin/sh");
     let outcome = janitor.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|_| in_dir(&dir));

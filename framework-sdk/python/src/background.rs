@@ -35,7 +35,9 @@ impl Background {
         if self.process == std::process::id() {
             return Ok(());
         }
-        Err(PyRuntimeError::new_err("this was made before the process was forked; make a new one"))
+        Err(PyRuntimeError::new_err(
+            "this object was created before the process was forked; create a new one in this process",
+        ))
     }
 
     /// Runs a future without holding up other Python threads. A signal's exception drops it.

@@ -92,12 +92,12 @@ impl Scheduler {
         self.background.check_process()?;
         let mut held = lock(&self.held);
         if matches!(&*held, Some(Event::GangOffer(offer)) if offer.members().len() != tasks.len()) {
-            return Err(PyValueError::new_err("a gang takes a task for each member"));
+            return Err(PyValueError::new_err("a gang needs exactly one task for each member"));
         }
         let ids = match held.take() {
             Some(Event::Offer(offer)) => offer.accept(tasks),
             Some(Event::GangOffer(offer)) => offer.accept(|index, _| tasks[index].clone()),
-            _ => return Err(PyRuntimeError::new_err("no offer is held")),
+            _ => return Err(PyRuntimeError::new_err("there is no unanswered offer")),
         };
         Ok(ids.iter().map(TaskId::to_string).collect())
     }

@@ -152,7 +152,7 @@ class _Nodes:
         with self._changed:
             if not self._changed.wait_for(lambda: self._failure or len(self._joined) >= workers, _JOIN_PATIENCE):
                 joined = f"{len(self._joined)} of {workers} Ray nodes have joined"
-                print(f"tender: {joined}; see `tender why {self._bridge.id}`, and min_workers", file=sys.stderr)
+                print(f"tender: {joined}; see `tender why {self._bridge.id}`, or lower min_workers", file=sys.stderr)
                 self._changed.wait_for(lambda: self._failure or len(self._joined) >= workers)
             if self._failure:
                 raise self._failure
@@ -235,5 +235,5 @@ class _Nodes:
             reason = DrainNodeReason.DRAIN_NODE_REASON_PREEMPTION
             with contextlib.suppress(ray.exceptions.RpcError):
                 ray._private.worker.global_worker.gcs_client.drain_node(
-                    node, reason, "Tender wants it back", deadline_ms
+                    node, reason, "Tender is reclaiming this node", deadline_ms
                 )

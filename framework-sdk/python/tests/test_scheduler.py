@@ -48,7 +48,7 @@ def test_a_gang_starts_whole(cluster):
         demands = scheduler.declare_gang(tender.Demand(1, cpus=3, resources="ports:1"), tender.Demand(2))
         offer = next_of(scheduler, tender.GangOffer)
         assert [member.demand for member in offer.members] == [demands[0], demands[1], demands[1]]
-        with pytest.raises(ValueError, match="a task for each member"):
+        with pytest.raises(ValueError, match="exactly one task for each member"):
             offer.accept([tender.Task(["true"])])
         tasks = offer.accept(tender.Task(["echo", str(offer.members[0].ports[0])]) for _ in offer.members)
         assert {next_of(scheduler, tender.Status, state="finished").task for _ in tasks} == set(tasks)

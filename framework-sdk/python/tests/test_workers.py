@@ -133,7 +133,7 @@ def test_a_python_of_another_version_is_named(cluster, tmp_path):
     python.chmod(0o755)
     with tender.Executor(python=python) as pool, pytest.raises(concurrent.futures.BrokenExecutor) as raised:
         pool.submit(abs, 0).result()
-    assert f"is Python 3.1 there, and the caller has Python 3.{sys.version_info.minor}" in str(raised.value)
+    assert f"is Python 3.1 on the worker, but the caller has Python 3.{sys.version_info.minor}" in str(raised.value)
 
 
 def test_an_executor_that_is_killed_breaks(client, tmp_path):
@@ -251,7 +251,7 @@ def test_a_forked_child_is_refused_and_harms_nothing(cluster, tmp_path):
         os.wait()
         print(pool.submit(abs, -1).result())
     """
-    assert run_script(tmp_path, source) == "this was made before the process was forked; make a new one\n1\n"
+    assert run_script(tmp_path, source) == "this object was created before the process was forked; create a new one in this process\n1\n"
 
 
 @pytest.mark.parametrize(

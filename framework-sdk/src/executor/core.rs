@@ -62,7 +62,7 @@ impl Core {
             ToExecutor::Launch(id, data) => {
                 self.tasks.insert(id, Stage::Queued);
                 if !self.enqueue(Delivery::Task(id, data)) {
-                    self.end(id, Outcome::Failed("too much waits in the executor's queue".into()));
+                    self.end(id, Outcome::Failed("the executor's queue is full".into()));
                 }
             }
             ToExecutor::Kill(id) => match self.tasks.get_mut(&id) {

@@ -94,7 +94,7 @@ impl Input {
         self.recent
             .at(offset)
             .map(Some)
-            .ok_or_else(|| io::Error::other("its beginning has gone to another task"))
+            .ok_or_else(|| io::Error::other("its beginning was already sent to another task"))
     }
 
     /// Sends all from this offset on, and then the end. It returns only if the input cannot be read: a stream that

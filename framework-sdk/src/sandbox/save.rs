@@ -38,7 +38,7 @@ impl Sandbox {
         for entry in self.listing(path.clone(), Depth::Tree).await? {
             if entry.path.below(path).is_none() {
                 return Err(Refusal::Violation(format!(
-                    "the agent has listed {:?} unasked",
+                    "the agent has listed {:?}, which was not asked for",
                     entry.path.as_str()
                 ))
                 .into());

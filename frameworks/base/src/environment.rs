@@ -16,7 +16,9 @@ pub fn portable() -> Vec<(String, String)> {
         match value.into_string() {
             _ if LOCAL_VARIABLES.contains(&name.as_str()) || name.starts_with(OWN_PREFIX) => {}
             Ok(value) => portable.push((name, value)),
-            Err(_) => say(format_args!("the variable {name} is left behind, as its value is not UTF-8")),
+            Err(_) => {
+                say(format_args!("the variable {name} is not passed to the tasks, as its value is not UTF-8"))
+            }
         }
     }
     portable

@@ -22,7 +22,7 @@ pub struct ImageSpec {
 impl ImageSpec {
     /// Reads an image that is pulled with the agents' logins. Binds without an image are refused.
     pub fn parse(name: Option<&str>, uses_entrypoint: bool, binds: &[String]) -> Result<Option<Self>> {
-        ensure!(name.is_some() || binds.is_empty(), "binds go with an image");
+        ensure!(name.is_some() || binds.is_empty(), "a bind mount needs an image");
         let Some(name) = name else { return Ok(None) };
         let binds = binds.iter().map(|bind| bind.parse()).collect::<Result<_, _>>()?;
         let name = parse_name(name, Path::new("."))?;

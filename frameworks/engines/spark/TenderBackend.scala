@@ -163,7 +163,7 @@ private[tender] final class TenderBackend(tasks: TenderTaskScheduler, sc: SparkC
     val Retirements.Step(withheld, due) = retirements.step(active, active.filter(running(_) > 0), jobs.nonEmpty)
     tasks.withheld = withheld
     if (due.nonEmpty) {
-      val _ = decommissionExecutors(due.toArray.map(_ -> ExecutorDecommissionInfo("Tender wants it back")), false, false)
+      val _ = decommissionExecutors(due.toArray.map(_ -> ExecutorDecommissionInfo("Tender is reclaiming this executor")), false, false)
     }
   }
 

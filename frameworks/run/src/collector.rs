@@ -85,7 +85,7 @@ pub async fn copy(
                     };
                     let more = match saved.skipped.len() - 1 {
                         0 => String::new(),
-                        more => format!(", and {more} more are too"),
+                        more => format!(", as are {more} more files"),
                     };
                     format!("{:?} of {} {why}, so it is left out{more}", first.path.as_str(), sandbox.task())
                 }));

@@ -71,7 +71,7 @@ impl Console {
     pub(super) fn note_backlog(&mut self) {
         if !self.has_noted_backlog {
             self.has_noted_backlog = true;
-            self.note("too many tasks are writing to follow all; some are printed only as others end");
+            self.note("too many tasks are writing output to follow them all at once; the output of some is printed only when others end");
         }
     }
 

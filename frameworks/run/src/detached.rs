@@ -73,7 +73,7 @@ async fn add_dependencies(mut driver: Driver, setup: &Setup, access: &Access) ->
 
 async fn find_job(client: &Client, name: &Name) -> Result<FrameworkId> {
     if client.find_schedule(name.clone()).await?.is_some() {
-        bail!("{name} is a schedule; to wait for one of its runs, give the id of that");
+        bail!("{name} is a schedule; to wait for one of its runs, give that run's id");
     }
     Ok(client.find_framework(name.clone()).await?)
 }

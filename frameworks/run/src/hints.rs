@@ -13,10 +13,11 @@ const MOST_WORDS: usize = 64;
 /// A shell's exit status for a program that it has not found.
 const NOT_FOUND: i32 = 127;
 
-/// What the command names that the submitter has, and its tasks have not.
+/// What the command names that the submitter has, and its tasks have not; and other likely mistakes.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Hints {
-    /// The program, where it is in the submitter's directory or in an unusual place on their `PATH`.
+    /// The program, where it is in the submitter's directory or in an unusual place on their `PATH`, or where it is a
+    /// whole command line in one word.
     program: Option<String>,
     /// Any such program among the other words, as in a shell's script.
     inner_program: Option<String>,
@@ -35,14 +36,25 @@ impl Hints {
         let as_program = |word: &str| {
             let path = which::which(word).ok()?;
             let is_usual = USUAL_DIRS.iter().any(|dir| path.parent() == Some(Path::new(dir)));
-            (!is_usual).then(|| format!("here, {word} is {}, and --here would run that", path.display()))
+            (!is_usual).then(|| {
+                format!(
+                    "on this machine, {word} is {}; give --here to run the task with your PATH",
+                    path.display()
+                )
+            })
         };
+        let as_script = |word: &str| {
+            let advice =
+                "the command is run without a shell; give its words separately, or write sh -c 'COMMAND'";
+            word.contains(' ').then(|| advice.into())
+        };
+        let program = command.first().map(String::as_str).filter(is_missed);
         let words = command
             .iter()
             .flat_map(|word| word.split(|c: char| c.is_whitespace() || "=;|&<>()'\"".contains(c)));
         let mut words = command.iter().map(String::as_str).chain(words).filter(is_missed).take(MOST_WORDS);
         Hints {
-            program: command.first().map(String::as_str).filter(is_missed).and_then(as_program),
+            program: program.and_then(as_program).or_else(|| program.and_then(as_script)),
             inner_program: words.clone().find_map(as_program),
             file: words.find(|word| Path::new(word).is_file()).map(|file| {
                 format!("{file} is in this directory, but not in the task's sandbox: give --here, or --file {file}")
@@ -57,6 +69,7 @@ impl Hints {
             Reason::CannotStart(_) => program.as_ref().or(file.as_ref()),
             Reason::Exited(NOT_FOUND) => inner_program.as_ref().or(file.as_ref()),
             Reason::Exited(_) => file.as_ref().or(program.as_ref()),
+            Reason::MemoryLimit(_) => return Some("ask for more memory with --mem".into()),
             _ => None,
         };
         hint.map(|hint| plain(hint))

@@ -85,7 +85,8 @@ impl FromStr for Indexes {
         };
         let parts = text.split(',').filter(|part| !part.trim().is_empty());
         let ranges = parts.map(|part| {
-            range(part).with_context(|| format!("{part:?} is no index or range; write them as in 7,23,30-39"))
+            range(part)
+                .with_context(|| format!("{part:?} is not an index or a range; write them as in 7,23,30-39"))
         });
         let indexes = Indexes(ranges.collect::<Result<_>>()?);
         ensure!(!indexes.0.is_empty(), "it names no index");

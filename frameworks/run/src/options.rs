@@ -198,7 +198,7 @@ fn read_to_store(source: &Source) -> Result<Vec<u8>> {
     std::thread::spawn(move || {
         if is_done.recv_timeout(INPUT_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
             say(
-                "reading the standard input to its end, to store it with the job; without any, give --no-stdin",
+                "reading the standard input to its end, to store it with the job; if the job needs no input, give --no-stdin",
             );
         }
     });

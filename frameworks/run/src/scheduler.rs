@@ -92,7 +92,9 @@ pub(super) async fn run(
             _ = &mut interrupt => return Ok(Ending::Interrupted),
         };
         let volume = volume.with_context(|| {
-            format!("the pool has no volume {name}; see `tender volume list`, and --pool")
+            format!(
+                "the pool has no volume {name}; see `tender volume list`, or name another pool with --pool"
+            )
         })?;
 
         volumes.push(volume.id);
@@ -117,7 +119,7 @@ pub(super) async fn run(
     if inheritance.may_lack_tasks {
         say(
             &console.bar(),
-            "tasks that the driver's last run had just started may have been lost with their agent, and then run twice",
+            "the driver has restarted; tasks that it had just started may have been lost with their agent, and may run twice",
         );
     }
     let style = Style::of(indexes.count(), setup.spec.tag);
@@ -463,7 +465,7 @@ impl JobScheduler {
         if let Some(too_long @ Waiting::BeyondMaxTime { .. }) = &waiting
             && self.job.running() == 0
         {
-            bail!("it cannot run: {too_long}");
+            bail!("the job cannot run: {too_long}");
         }
         if waiting.is_some() && !self.is_gang_due && self.gang_excludes.take().is_some() {
             self.scheduler.withdraw(self.demand);
@@ -473,7 +475,7 @@ impl JobScheduler {
             && self.host == Host::PrivateCluster
             && waiting.needs_another_agent()
         {
-            bail!("this machine cannot run it: {waiting}");
+            bail!("this machine cannot run the job: {waiting}");
         }
         // While tasks run, it is no news that the rest wait for capacity.
         let is_stalled = self.job.running() == 0 && !self.is_suppressed;
@@ -492,7 +494,7 @@ impl JobScheduler {
                 return Ok(());
             }
         }
-        bail!("its volume {id} has been destroyed, or is no longer its pool's")
+        bail!("the job's volume {id} has been destroyed, or no longer belongs to the job's pool")
     }
 
     async fn stop(&mut self) {

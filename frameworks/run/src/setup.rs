@@ -35,7 +35,7 @@ impl Setup {
     pub(crate) fn new(spec: JobSpec, sweep: Option<Sweep>) -> Result<Self> {
         ensure!(
             sweep.is_none() || spec.count.is_none(),
-            "a sweep has one task for each item, and takes no count"
+            "a sweep has one task for each item, so it cannot have a count"
         );
         let (files, stored_input, hints) = Default::default();
         let setup = Setup { spec, sweep, files, stored_input, into: None, hints, is_quiet: false };

@@ -223,8 +223,12 @@ fn variable(text: &str) -> Result<(String, String)> {
     if text.is_empty() || text.contains('=') {
         return program::variable(text).map_err(anyhow::Error::msg);
     }
-    ensure!(!text.starts_with(OWN_PREFIX), "no variable that begins with {OWN_PREFIX} is passed on");
-    let value = std::env::var_os(text).context("it is not set here; write NAME=VALUE")?;
+    ensure!(
+        !text.starts_with(OWN_PREFIX),
+        "variables that begin with {OWN_PREFIX} cannot be copied from your environment"
+    );
+    let value =
+        std::env::var_os(text).context("the variable is not set in your environment; write NAME=VALUE")?;
     Ok((text.into(), value.into_string().ok().context("its value is not UTF-8")?))
 }
 

@@ -69,7 +69,7 @@ fn advise_rerun(Reruns { indexes, has_others }: &Reruns, setup: &Setup) -> Strin
     if setup.count() == 1 || setup.spec.gang || indexes.count() == 0 {
         return String::new();
     }
-    let which = if *has_others { "these and some between them" } else { "only these" };
+    let which = if *has_others { "these tasks and some between them" } else { "only these tasks" };
     format!("\nTo run {which} again, add --indexes {indexes}")
 }
 
@@ -79,7 +79,8 @@ impl Gaps {
         let amount = if bytes > 0 { format!(", with {} missing", ByteSize(bytes)) } else { String::new() };
         let parts = [
             (streams > 0).then(|| format!("{streams} of their output streams are incomplete{amount}")),
-            (collections > 0).then(|| format!("the results of {collections} could not all be collected")),
+            (collections > 0)
+                .then(|| format!("the results of {collections} of the tasks could not all be collected")),
         ];
         parts.into_iter().flatten().reduce(|one, other| format!("{one}, and {other}"))
     }

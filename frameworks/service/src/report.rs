@@ -65,9 +65,9 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Report { state, version, count, healthy, current, note } = self;
-        write!(f, "{state}: {current} of {count} copies of v{version} are healthy")?;
+        write!(f, "{state}: {current} of {count} replicas of v{version} are healthy")?;
         if healthy > current {
-            write!(f, ", and {} on their way out", healthy - current)?;
+            write!(f, ", and {} more that will be stopped", healthy - current)?;
         }
         if let Some(note) = note {
             write!(f, "; {note}")?;

@@ -284,7 +284,7 @@ impl ServiceScheduler {
     fn diagnose(&self, trial: Trial) -> Option<String> {
         let waiting = self.placer.cause_of_wait().map(|why| format!("waiting: {why}"));
         let timeout = humantime::format_duration(self.plan.rollout.timeout);
-        let overdue = || format!("no new copy became healthy in {timeout}");
+        let overdue = || format!("no new replica became healthy in {timeout}");
         let failure = self.last_failure.clone();
         match trial {
             Trial::Crashing => failure,

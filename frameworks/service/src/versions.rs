@@ -147,7 +147,7 @@ impl Versions {
         let Header { format } = serde_json::from_slice(checkpoint).context(unreadable)?;
         ensure!(
             format <= FORMAT,
-            "the service's checkpoint has format {format}, from a newer release; apply the file with that"
+            "the service's checkpoint has format {format}, from a newer release; apply the file with that release of `tender`"
         );
         serde_json::from_slice(checkpoint).context(unreadable)
     }

@@ -15,7 +15,7 @@ pub(crate) struct Gap {
 }
 
 impl Gap {
-    pub(crate) const WARNING: &str = "this master has lost a part of its history; if another master has it, empty this one's folder and --join again";
+    pub(crate) const WARNING: &str = "this master has lost a part of its history; if another master has it, empty this master's directory and --join again";
 
     /// The least gap that covers this one and any other.
     pub(crate) fn with(self, other: Option<Gap>) -> Gap {

@@ -15,7 +15,7 @@ use crate::tables::{Charged, HourRow, Reader, Rows, day_of, number_key};
 
 const ESTIMATED: &str =
     "the period begins or ends within an hour of which only totals are left, so that part is an estimate";
-const UNKNOWN: &str = "some tasks were lost with their agents before a new leader had learnt what they held, so that is not counted";
+const UNKNOWN: &str = "some tasks were lost with their agents before a new leader had learnt their resources, so their usage is not counted";
 
 /// The user and the pool that something is charged to.
 type Account = (User, PoolPath);

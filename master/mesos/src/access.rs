@@ -32,7 +32,7 @@ impl Gateway {
         // Some clients always send the header, with nothing in it if they have no credentials.
         let token = request.header("authorization").map(shown).transpose()?;
         if let Some(token) = token.filter(|token| !token.0.is_empty()) {
-            let unknown = "the secret is no token of this cluster, or was revoked; \
+            let unknown = "the secret is not a token of this cluster, or was revoked; \
                 give one from `tender token create`, or none if the master has --mesos-anonymous";
             let rights = rights_of(&token).ok_or_else(|| challenge(unknown))?;
             return Ok(Caller { token, rights, is_anonymous: false });

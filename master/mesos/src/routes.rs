@@ -63,7 +63,7 @@ impl Gateway {
             (Some(leader), _) => Reply::unavailable(format!(
                 "the leader, {leader}, is only starting, or has no --mesos-listen"
             )),
-            (None, _) => Reply::unavailable("no master leads"),
+            (None, _) => Reply::unavailable("there is no leader"),
         })?
     }
 

@@ -264,7 +264,7 @@ impl Subscription {
                         }
                     }
                     if self.bridge.is_overfull() {
-                        return End::Closed(Refusal::Unavailable("it leaves too much unacknowledged".into()).into());
+                        return End::Closed(Refusal::Unavailable("it has left too many updates unacknowledged".into()).into());
                     }
                 }
                 () = async { self.clock.wait_until(due).await; events.wait_for_capacity().await } => {}

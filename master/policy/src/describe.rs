@@ -209,13 +209,13 @@ impl Display for Policy {
         if self.file.yarn_queues {
             writeln!(
                 f,
-                "As in YARN, to ask for default is to ask for no pool, and only leaves take frameworks."
+                "As in YARN, asking for the pool default is the same as naming no pool, and only leaf pools take frameworks."
             )?;
         }
         if self.has_own_pools {
             writeln!(
                 f,
-                "A pool that a user names goes beneath their own, unless an operator has declared or reserved for it."
+                "A pool that a user names is created inside that user's own pool, unless an operator has declared it or reserved resources for it."
             )?;
         }
         for (user, table) in &self.file.users {

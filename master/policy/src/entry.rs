@@ -195,12 +195,12 @@ impl Policy {
         match self.declared.nearest(pool).filter(|_| self.file.yarn_queues) {
             Some(nearest) if nearest == *pool && self.declared.is_parent(pool) => {
                 Err(Refusal::Invalid(format!(
-                    "the pool {pool} holds other pools, and no frameworks; name one of those, from `tender pools`"
+                    "the pool {pool} holds other pools, and cannot take frameworks; name a pool inside it, from `tender pools`"
                 )))
             }
             Some(nearest) if nearest != *pool && !self.declared.is_parent(&nearest) => {
                 Err(Refusal::Invalid(format!(
-                    "the pool {nearest} holds frameworks, and no pools such as {pool}; name {nearest} itself"
+                    "the pool {nearest} holds frameworks, and cannot contain pools such as {pool}; name {nearest} itself"
                 )))
             }
             _ => Ok(()),

@@ -180,7 +180,7 @@ impl PolicyFile {
         let of_pools = file.tables().flat_map(|table| [&table.half_life, &table.max_time]);
         ensure!(
             of_pools.chain([&file.half_life]).flatten().all(|time| time.0.0 != Some(Duration::ZERO)),
-            "half_life and max_time cannot be 0; for none, write never"
+            "half_life and max_time cannot be 0; to turn either off, write never"
         );
         ensure!(
             file.pool_rules.iter().flatten().all(|rule| rule.pool.is_some() != rule.refuse),

@@ -146,7 +146,7 @@ impl Policy {
             let is_theirs = |pool: &PoolPath| is_within_own(pool, &default, other);
             if is_theirs(pool) && !pool.lineage().any(|above| is_theirs(&above) && has_list(&above)) {
                 return Err(Refusal::Forbidden(format!(
-                    "the pool {pool} is {other}'s own; name another, or ask an operator to give it a `submit` list with {user} in it"
+                    "the pool {pool} is {other}'s own; name another pool, or ask an operator to give it a `submit` list with {user} in it"
                 )));
             }
         }
@@ -163,7 +163,7 @@ impl Policy {
 fn parse_confined(path: &str, requested: &PoolPath) -> Result<PoolPath, Refusal> {
     path.parse().map_err(|why| {
         Refusal::Invalid(format!(
-            "no operator has declared the pool {requested}, so it goes beneath your own, but {why}; name a shorter one"
+            "no operator has declared the pool {requested}, so it would be created inside your own pool, but {why}; name a shorter one"
         ))
     })
 }

@@ -34,7 +34,7 @@ impl Referenced {
 
     /// What has been recorded of a reference.
     pub(super) fn recall(&self, reference: &Reference) -> Found {
-        let advice = "a policy that is sent to a master can use neither its files nor its environment; \
+        let advice = "a policy that is sent to a master cannot refer to the master's files or environment; \
                       apply it with `tender policy apply`";
         self.0.get(reference).cloned().unwrap_or_else(|| Err(advice.into()))
     }

@@ -136,9 +136,10 @@ impl Contents {
             } else {
                 ensure!(
                     self.site.is_none() && self.slot.is_none(),
-                    "it is TOML, and a site file or a slot goes only with Hadoop's XML"
+                    "it is TOML, and a site file or a slot can be used only with Hadoop's XML"
                 );
-                let text = str::from_utf8(&self.policy).ok().context("it is not UTF-8; save it as that")?;
+                let text =
+                    str::from_utf8(&self.policy).ok().context("it is not UTF-8; save it in that encoding")?;
                 let notes =
                     text.trim().is_empty().then(|| "the file is empty, so this is the default policy".into());
                 Document { text: text.into(), format: "Tender's TOML", notes: notes.into_iter().collect() }

@@ -58,7 +58,7 @@ impl AccessFiles {
                 outcome?;
                 info!("ready; the access files are in {}", dir.display());
             } else if let Err(error) = outcome {
-                warn!("{error}; it lists masters as they were");
+                warn!("{error}; the access files keep their old list of masters");
             }
             written.send_replace(Some(files));
             master_list.changed().await?;

@@ -104,7 +104,7 @@ pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
     let mut words = str::from_utf8(&header).unwrap_or_default().split_whitespace();
     ensure!(
         words.next() == Some(MAGIC),
-        "it is not from `tender backup`; give such a file, or a stopped master's whole folder"
+        "it is not from `tender backup`; give such a file, or a stopped master's whole directory"
     );
     let version = Version::of_stored(words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?)?;
     let digest = words.next();
@@ -125,7 +125,7 @@ pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
     let (authority, mut registry, files) = decode(&mut backup).with_context(about)?;
     let data_dir = DataDir::open(dir)?;
     let (DirState::Empty, _) = data_dir.inspect()? else {
-        bail!("{} is a master's folder already; restore into a new --dir", dir.display());
+        bail!("{} is a master's directory already; restore into a new --dir", dir.display());
     };
     let cache = data_dir.files()?;
     for (user, blob) in files {
@@ -170,7 +170,7 @@ fn open(source: &Path) -> Result<(Box<dyn BufRead>, Option<DataDir>)> {
     if !source.is_dir() {
         return Ok((Box::new(BufReader::new(File::open(source)?)), None));
     }
-    let not_a_masters = || anyhow!("it is not the folder of a cluster's master");
+    let not_a_masters = || anyhow!("it is not the directory of a cluster's master");
     ensure!(DataDir::is_at(source), not_a_masters());
     let data_dir =
         DataDir::open(source).map_err(|error| match error.downcast_ref().map(io::Error::kind) {

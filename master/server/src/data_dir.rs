@@ -54,7 +54,7 @@ impl DataDir {
     /// Opens the history, or begins one.
     pub(crate) fn history(&self, retention: Retention) -> Result<History> {
         History::open(&self.path.join(Self::HISTORY), retention).context(
-            "cannot open the history; if the other masters are up, move this one's folder aside and start it with --join, or else --restore a backup; to go on without it, remove that file",
+            "cannot open the history; if the other masters are up, move this master's directory aside and start it with --join, or else --restore a backup; to start without the history, remove its file",
         )
     }
 

@@ -80,7 +80,7 @@ impl Master {
         let is_member = matches!(state, DirState::Member(..));
         // A member no longer needs the file, so the flag can stay when the file has gone.
         let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose();
-        let joining = joining.context("--join takes a copy of access.toml from a master's folder")?;
+        let joining = joining.context("--join takes a copy of access.toml from a master's directory")?;
         let (id, authority) = identify(state, joining.as_ref(), dir).await?;
         let (socket, listener) = bind(options.listen, options.gateways.is_some())
             .with_context(|| format!("cannot listen on {}", options.listen))?;
@@ -102,7 +102,10 @@ impl Master {
             Some(id) => id,
             None if joining.is_some() => data_dir.prepare_to_join(&authority)?,
             None => {
-                info!("making a new cluster in {}; a further master of another needs --join", dir.display());
+                info!(
+                    "making a new cluster in {} (to add this master to an existing cluster instead, start it with --join and an empty --dir)",
+                    dir.display()
+                );
                 data_dir.bootstrap(&authority, address.clone(), &Registry::of_new_cluster())?
             }
         };
@@ -143,7 +146,10 @@ impl Master {
             if !is_current(&path, certificate) {
                 files::write_public(&path, certificate.as_bytes())?;
             }
-            info!("the dashboard and the API are at {}; `tender dashboard` signs in", shared.url);
+            info!(
+                "the dashboard and the API are at {}; `tender dashboard` prints a link that signs you in",
+                shared.url
+            );
         }
         threads.push(raft);
         info!("listening on {bound}");
@@ -240,7 +246,7 @@ async fn identify(
             (Some(id), authority)
         }
         (DirState::Joining(..), None) => {
-            bail!("the master in {} has no place in its cluster; give --join", dir.display())
+            bail!("the master in {} has not finished joining its cluster; give --join again", dir.display())
         }
         (DirState::Empty, Some(access)) => (None, joining::fetch_authority(access).await?),
         (DirState::Empty, None) => (None, Authority::generate()?),
@@ -274,7 +280,7 @@ async fn explain_delay<T>(shared: &Shared, access_files: &watch::Sender<Option<A
     tokio::time::sleep(USUAL_START).await;
     if access_files.borrow().is_none() {
         warn!(
-            "not ready yet: most of the masters must be up, and reach this one at {}",
+            "not ready yet: a majority of the masters must be up, and able to reach this one at {}",
             shared.consensus.address()
         );
     }

@@ -106,9 +106,12 @@ impl Options {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         ensure!(
             self.policy.is_some() || (self.source.hadoop_site.is_none() && self.source.slot.is_none()),
-            "--hadoop-site and --slot go with --policy"
+            "--hadoop-site and --slot need --policy"
         );
-        ensure!(self.tls_cert.is_some() == self.tls_key.is_some(), "--tls-cert and --tls-key go together");
+        ensure!(
+            self.tls_cert.is_some() == self.tls_key.is_some(),
+            "--tls-cert and --tls-key go together; give both, or neither"
+        );
         Ok(())
     }
 
@@ -167,7 +170,7 @@ impl MesosOptions {
     pub(crate) fn bind(&self) -> anyhow::Result<Option<TcpListener>> {
         ensure!(
             self.mesos_listen.is_some() || self.mesos_anonymous.is_none(),
-            "--mesos-anonymous goes with --mesos-listen"
+            "--mesos-anonymous needs --mesos-listen"
         );
         let bind = |address| {
             TcpListener::bind(address)

@@ -119,7 +119,10 @@ impl Watch {
             if self.applied == Some(*digest)
                 && shared.consensus.with_registry(|registry| kind.stored(registry) != text)
             {
-                warn!("{} is not the cluster's policy, and applies only once it is edited", path.display());
+                warn!(
+                    "{} is not the cluster's policy, which was changed in another way; the file applies again once it is edited",
+                    path.display()
+                );
             }
             if self.is_joining {
                 return Ok(());

@@ -169,7 +169,7 @@ impl Scenario {
                 };
                 ensure!(
                     self.autoscale.is_none() || !is_numbered_after(&name, WORKER_PREFIX),
-                    "{name} is a name that the autoscaler gives; choose another"
+                    "{name} is reserved for the autoscaler's workers; choose another name"
                 );
                 ensure!(names.insert(name.clone()), "two agents are named {name}");
                 let attributes = table.attributes.clone().map(|text| text.0).unwrap_or_default();

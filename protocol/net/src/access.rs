@@ -78,7 +78,7 @@ impl Access {
     pub fn discover() -> Result<Self, AccessError> {
         let named = std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
         let dev = || Some(Self::dev_dir()?.join("access.toml")).filter(|path| path.exists());
-        let hint = "no cluster is named: give --access FILE, set TENDER_ACCESS, or start `tender dev`";
+        let hint = "no cluster is configured: give its access file with --access FILE or in TENDER_ACCESS, or start a local cluster with `tender dev`";
         Self::load(named.or_else(dev).ok_or_else(|| AccessError(hint.into()))?)
     }
 

@@ -281,7 +281,7 @@ impl Search {
                     MasterState::Silent => {
                         format!("{address}: {}", names::trouble(address).as_deref().unwrap_or("no answer"))
                     }
-                    MasterState::Standby => format!("{address}: up, and not leading"),
+                    MasterState::Standby => format!("{address}: up, but not the leader"),
                     MasterState::Failed(LinkError::Unreachable { cause, .. }) => {
                         format!("{address}: {cause}")
                     }

@@ -20,9 +20,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 pub enum LinkError {
     #[error("cannot reach the master at {address}: {cause}")]
     Unreachable { address: String, cause: String },
-    #[error("the master at {address} is not of this access file's cluster: {cause}")]
+    #[error("the master at {address} does not belong to this access file's cluster: {cause}")]
     Untrusted { address: String, cause: String },
-    #[error("cannot reach a leading master ({0}); most of the masters must be up and reach each other")]
+    #[error(
+        "cannot reach a leading master ({0}); a majority of the masters must be up and able to reach each other"
+    )]
     Leaderless(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -192,7 +194,9 @@ impl Dialled {
         }
         match self.connection.close_reason() {
             // That is how the search for a leader makes way for a later leader.
-            Some(ConnectionError::LocallyClosed) => LinkError::Broken("another has taken the lead".into()),
+            Some(ConnectionError::LocallyClosed) => {
+                LinkError::Broken("another master has become the leader".into())
+            }
             Some(closed) => {
                 quic::refusal(&closed).map_or_else(|| LinkError::Broken(closed.to_string()), Into::into)
             }

@@ -39,7 +39,10 @@ impl DirLock {
             Ok(()) => Ok(DirLock(file)),
             Err(TryLockError::WouldBlock) => Err(io::Error::new(
                 io::ErrorKind::ResourceBusy,
-                format!("{} is in use by another process; stop that, or choose another --dir", dir.display()),
+                format!(
+                    "{} is in use by another process; stop that process, or choose another --dir",
+                    dir.display()
+                ),
             )),
             Err(TryLockError::Error(error)) => Err(about("cannot lock", dir)(error)),
         }

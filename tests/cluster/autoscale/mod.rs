@@ -75,7 +75,10 @@ fn the_policy_is_reloaded_applied_and_stored_and_a_bad_one_leaves_the_old() {
     std::fs::rename(scratch.path("scale.yaml"), scratch.path("bad.yaml")).unwrap();
     scratch.write("scale.yaml", primaries(1, 9));
     scratch.fails("tender-master --dir master --autoscale scale.yaml", "needs --provider");
-    scratch.fails("tender-master --dir master --autoscale scale.yaml --provider ./bad.yaml", "no executable");
+    scratch.fails(
+        "tender-master --dir master --autoscale scale.yaml --provider ./bad.yaml",
+        "neither an executable",
+    );
     assert!(!scratch.path("master").exists());
 
     let dev = scratch.scaling_dev("--agents 0");

@@ -104,7 +104,7 @@ fn a_change_of_leader_neither_leaks_workers_nor_doubles_them() {
     scratch.ok("tender autoscale apply more.yaml");
     until(|| scratch.entries("workers").len(), 3);
     masters.kill(masters.leader());
-    until(|| scratch.ok("tender autoscale").contains("were ordered have yet to join"), true);
+    until(|| scratch.ok("tender autoscale").contains("were started have yet to join"), true);
     scratch.write("open", "");
     until(|| scratch.numbers("ran"), [0, 1, 2]);
     scratch.write("gate", "");

@@ -75,7 +75,7 @@ fn a_fit_says_if_it_is_not_the_one_best() {
     assert!((60.0..65.0).contains(&(-intercept / weight)) && (0.1..10.0).contains(&weight), "{table}");
 
     scratch.write("points.txt", odds(0.0, 1.0));
-    scratch.start("flint --local 1 logistic points.txt --iterations 1").await_log("have not settled");
+    scratch.start("flint --local 1 logistic points.txt --iterations 1").await_log("have not converged");
 }
 
 #[test]

@@ -57,5 +57,5 @@ fn a_worker_whose_output_exceeds_the_quota_stays_and_says_why_until_it_is_given_
 
     scratch.ok(&format!("tender gone {worker}"));
     until(|| scratch.entries("master/workers").len(), 0);
-    scratch.fails("tender logs fw-1.1.0", "for good, with its logs");
+    scratch.fails("tender logs fw-1.1.0", "permanently, with its logs");
 }

@@ -279,7 +279,7 @@ fn without_the_right_to_cgroups_auto_says_so_and_cgroups_refuses() {
         .fails("cannot enforce CPU shares, memory limits, limits on processes: cannot create /sys/fs/cgroup");
     let lenient = agent("auto");
     lenient.await_log(
-        "does not enforce CPU shares, memory limits, limits on processes, the end of daemonised children",
+        "does not enforce CPU shares, memory limits, limits on processes, the cleanup of tasks' daemonised processes",
     );
     scratch.spawn(scratch.script("--user nobody --mem 20", &hog(40))).succeeds();
     scratch.start("tender run --user nobody --image ./absent").await_log("only an agent that is root");

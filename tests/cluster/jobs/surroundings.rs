@@ -20,12 +20,15 @@ fn here_takes_the_directory_and_the_environment_but_not_tenders_own() {
     assert_eq!(run("--here --env BOTH=own -- fit").succeeds(), "here a own none\n");
     assert_eq!(run("--env WORD -- printenv WORD").succeeds(), "a\n");
 
-    run("-- fit").fails("venv/fit, and --here would run that");
+    run("-- fit").fails("venv/fit; give --here to run the task with your PATH");
+    let mut quoted = scratch.command("tender run --");
+    quoted.arg("echo a");
+    scratch.spawn(quoted).fails("hint: the command is run without a shell");
     run("-- cat note").fails("give --here, or --file note");
     let mut unrelated = run("--file note -- ls note absent");
     assert_eq!((unrelated.exit_code(), unrelated.stderr().contains("--here")), (2, false));
-    run("--env TENDER_ACCESS -- true").fails("is passed on");
-    run("--env UNSET -- true").fails("not set here");
+    run("--env TENDER_ACCESS -- true").fails("cannot be copied from your environment");
+    run("--env UNSET -- true").fails("not set in your environment");
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn without_an_anonymous_user_a_token_is_needed_and_binds_its_holder() {
     let scratch = Scratch::new();
     scratch.write("policy.toml", "[pools.closed]\nsubmit = ['bo']");
     let address = scratch.spare_address();
-    scratch.fails("tender-master --dir master --mesos-anonymous ana", "goes with --mesos-listen");
+    scratch.fails("tender-master --dir master --mesos-anonymous ana", "needs --mesos-listen");
     let _master = scratch.master(&format!("--policy policy.toml --mesos-listen {address}"));
     let [ana, bo, viewer] = ["--user ana", "--user bo", "--viewer"].map(|kind| basic(&scratch, kind));
     let as_ana = subscription(json!({"user": "ana"}));

@@ -251,6 +251,6 @@ fn a_new_cluster_serves_old_frameworks_and_commands_but_takes_no_old_master() {
 
     let join =
         format!("tender-master --dir m1 --listen {} --join master/access.toml", scratch.spare_address());
-    scratch.old(&join).fails("masters must be of release 0.2.0 or later");
+    scratch.old(&join).fails("masters must run release 0.2.0 or later");
     assert_eq!(scratch.column("masters", "state"), ["leader"]);
 }

@@ -64,7 +64,7 @@ fn furnish(root: &Root<'_>, places: &Places, image: &Defaults, builder: &Sandbox
     }
     ensure!(
         !places.is_entered_by_user || root.is_file(&root.resolve(Path::new(spec::SHELL))?),
-        "its image has no {} with which to enter {}; start at the top of a bind",
+        "the image has no {}, which is needed to enter {}; start the task in the top directory of a bind mount instead",
         spec::SHELL,
         places.working_dir.display()
     );

@@ -87,7 +87,7 @@ impl Places {
                 && !SPECIAL.iter().any(|special| place.starts_with(special));
             ensure!(
                 is_free,
-                "the bind at {:?} would cover another mount, as the image's links lead",
+                "the bind at {:?} would cover another mount, because of symbolic links in the image",
                 binds[number].place
             );
         }
@@ -103,7 +103,7 @@ impl Places {
             writable.into_iter().partition(|(place, _)| self.can_be_led(place));
         ensure!(
             loose.len() <= 1,
-            "with several writable binds of the machine's, give each bind and each volume an absolute path outside the others"
+            "the task has several writable binds from the agent's machine; give each bind and each volume an absolute path outside the others"
         );
         self.mounts = [others, loose, fixed].concat();
         Ok(())

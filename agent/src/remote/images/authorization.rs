@@ -108,7 +108,7 @@ impl Challenge {
             let (_, value) = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
             Some(value.to_unescaped())
         };
-        let realm = Url::parse(&parameter("realm").context("the registry names no server for tokens")?)?;
+        let realm = Url::parse(&parameter("realm").context("the registry names no token server")?)?;
         let scope = parameter("scope").unwrap_or_else(|| format!("repository:{repository}:pull"));
         let parameters =
             parameter("service").map(|service| ("service", service)).into_iter().chain([("scope", scope)]);

@@ -75,7 +75,9 @@ impl Catalog {
             files::write_private(&path, &serde_json::to_vec(&note)?)
         };
         if let Err(error) = blocking(write).await {
-            warn!("cannot note the image {name}, so it will not start without its registry: {error}");
+            warn!(
+                "cannot record the image {name} in the cache, so it will not start while its registry is down: {error}"
+            );
         }
     }
 

@@ -100,7 +100,7 @@ pub(super) fn with_tag<T>(
     let left = listed(&entries);
     ensure!(
         left.len() <= 1,
-        "it has several such images: {}; put one's tag, or the last part of its name, after the path and a colon",
+        "it has several matching images: {}; choose one by writing PATH:TAG, or PATH:NAME with the last part of its name",
         joined(left)
     );
     Ok(entries)
@@ -211,7 +211,7 @@ mod tests {
             [Some("web"), Some("old")].map(|tag| choose(tag).unwrap()),
             [["team/web:latest"], ["db:old"]]
         );
-        assert!(choose(None).unwrap_err().contains("several such images: db:latest, team/web:latest"));
+        assert!(choose(None).unwrap_err().contains("several matching images: db:latest, team/web:latest"));
         assert!(choose(Some("db")).unwrap_err().contains("db:latest, db:old"));
     }
 }

@@ -165,8 +165,9 @@ impl Registry {
                 if is_denial(answer.status()) {
                     return Ok(answer);
                 } else if !answer.status().is_success() {
-                    return Err(web::refusal(answer.status(), answer.headers(), None)
-                        .context("its server for tokens"));
+                    return Err(
+                        web::refusal(answer.status(), answer.headers(), None).context("its token server")
+                    );
                 }
                 Authorization::granted(&web::read_document(answer).await?)?
             }
@@ -181,7 +182,7 @@ impl Registry {
 
     async fn ask_for_token(&self, challenge: Challenge, login: Option<Login>) -> Result<Response> {
         let is_safe = challenge.realm.scheme() == "https" || self.endpoint.base.scheme() == "http";
-        ensure!(is_safe, "the registry's server for tokens does not use TLS");
+        ensure!(is_safe, "the registry's token server does not use TLS");
         web::send(challenge.request(&self.endpoint.client, login)).await
     }
 

@@ -38,7 +38,7 @@ const HEADER_BYTES: u64 = 1 << 20;
 /// The limit on a zip file's list of entries, which is held in memory.
 const ZIP_LIST_BYTES: u64 = 128 << 20;
 const TAR_BLOCK_BYTES: usize = 512;
-const DAMAGED: &str = "it is damaged, or is not what its name says";
+const DAMAGED: &str = "it is damaged, or is not in the format that its name says";
 /// How a file begins in which macOS keeps the extended attributes of another.
 const APPLE_DOUBLE: [u8; 4] = [0, 5, 0x16, 7];
 
@@ -223,7 +223,7 @@ impl<R: Read> Read for Metered<'_, R> {
         }
         let length = reader.read(buffer)?;
         let left = meter.remaining.get().checked_sub(length as u64);
-        meter.allow(left.ok_or_else(|| io::Error::other("what describes its entries is too large"))?);
+        meter.allow(left.ok_or_else(|| io::Error::other("the metadata of its entries is too large"))?);
         Ok(length)
     }
 }

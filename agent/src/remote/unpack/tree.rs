@@ -144,7 +144,7 @@ impl<'a> Tree<'a> {
 
     /// An entry's path below the root. One that could lead out is refused.
     fn relative(&self, path: &Path) -> Result<PathBuf> {
-        ensure!(path.components().count() <= DEEPEST, "it is more than {DEEPEST} folders deep");
+        ensure!(path.components().count() <= DEEPEST, "it is more than {DEEPEST} directories deep");
         let mut relative = PathBuf::new();
         for part in path.components() {
             match part {
@@ -237,7 +237,7 @@ fn modified_at(time: SystemTime) -> Timestamps {
 
 fn explain(error: Errno) -> anyhow::Error {
     match error {
-        Errno::XDEV => anyhow!("it leads out of the folder that it is unpacked in"),
+        Errno::XDEV => anyhow!("it leads out of the directory that it is unpacked in"),
         _ => error.into(),
     }
 }
@@ -272,7 +272,7 @@ fn white_out(dir: &OwnedFd, hidden: &[u8]) -> Result<()> {
     let name = OsStr::from_bytes(hidden);
     match (hidden, kind_of(dir, name)) {
         (OPAQUE, _) => hide_lower_layers(dir)?,
-        (b"" | b"." | b"..", _) => bail!("it is a whiteout of nothing"),
+        (b"" | b"." | b"..", _) => bail!("it is a whiteout that names no file"),
         (_, Some(FileType::Directory)) => hide_lower_layers(&make_dir(dir, name)?)?,
         (_, Some(_)) => {}
         (_, None) => fs::mknodat(dir, name, FileType::CharacterDevice, Mode::empty(), 0)?,

@@ -114,9 +114,10 @@ impl Download {
                 Some((start, size)) => (repeated, whole) = (self.hasher.size() - start, size),
                 None => {
                     self.begin_again(None).await?;
-                    return Err(
-                        Transient::new("the server has sent another part than was asked for".into()).into()
-                    );
+                    return Err(Transient::new(
+                        "the server has sent a different range of the file from the one requested".into(),
+                    )
+                    .into());
                 }
             }
         } else {
@@ -129,7 +130,7 @@ impl Download {
         }
         // A server may send less than the rest.
         if whole.is_some_and(|whole| self.hasher.size() < whole) {
-            return Err(Transient::new("the server has sent only a part".into()).into());
+            return Err(Transient::new("the server has sent only a part of the file".into()).into());
         }
         Ok(())
     }

@@ -88,7 +88,7 @@ impl Job {
             eprintln!("flint: the weights separate the labels entirely, so only their ratios mean anything");
         } else if !is_quiet && !descent.has_settled() {
             eprintln!(
-                "flint: the weights have not settled; raise --iterations, or centre a feature that barely varies"
+                "flint: the weights have not converged; raise --iterations, or centre a feature that barely varies"
             );
         }
         let model = scales.model(descent.position());

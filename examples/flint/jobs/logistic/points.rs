@@ -202,7 +202,7 @@ fn label(field: &str) -> Result<bool, String> {
         Ok(0.0 | -1.0) => Ok(false),
         Ok(label) => Err(wrong(label.to_string())),
         Err(_) if field.split_ascii_whitespace().next().is_some_and(|word| word.parse::<f64>().is_ok()) => {
-            Err("it has commas after white space has separated fields; write decimals with a point".into())
+            Err("it has both commas and white space between fields; write decimals with a point".into())
         }
         Err(_) => field.to_ascii_lowercase().parse().map_err(|_| wrong(quoted(field))),
     }

@@ -176,7 +176,7 @@ impl<T: 'static> Dataset<T> {
     fn nodes_with<'a, U>(&'a self, other: &'a Dataset<U>) -> [&'a Arc<Node>; 2] {
         assert!(
             Arc::ptr_eq(&self.flint.backend, &other.flint.backend),
-            "the datasets are of different Flints"
+            "the datasets belong to different instances of Flint"
         );
         [&self.node, &other.node]
     }

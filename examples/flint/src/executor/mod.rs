@@ -118,7 +118,7 @@ async fn run() -> Result<()> {
         anyhow::Ok((listener.accept().await, listener, key, setup))
     };
     let (driver, listener, key, setup) =
-        tokio::time::timeout(DRIVER_TIMEOUT, greeting).await.context("the driver did not call")??;
+        tokio::time::timeout(DRIVER_TIMEOUT, greeting).await.context("the driver did not connect")??;
 
     let process =
         Process::new(executor.id(), Links::new(key, driver.clone()), &setup, std::env::current_dir()?);

@@ -110,7 +110,8 @@ impl Core {
             let why = format!("{task} keeps failing, last on {agent}: {why}");
             self.abort([attempt.stage.id].into(), &why);
         } else if *failures == FAILURE_WEIGHT && set.failures.len() == 1 {
-            self.effects.push(Effect::Note(format!("trying {task} again, after this on {agent}: {why}")));
+            self.effects
+                .push(Effect::Note(format!("trying {task} again, after it failed on {agent}: {why}")));
         }
     }
 

@@ -216,7 +216,8 @@ impl Core {
     /// Dismisses a retired executor. What it still holds is computed again if it is needed.
     pub(crate) fn handed_over(&mut self, id: TaskId) {
         let Some(Executor { agent, must_leave, .. }) = self.executors.get(&id) else { return };
-        let why = if *must_leave { ", which is being drained" } else { " for others who wait" };
+        let why =
+            if *must_leave { ", which is being drained" } else { ", because other frameworks are waiting" };
         self.effects.push(Effect::Note(format!("gave back an executor on {}{why}", agent.name)));
         if !must_leave {
             self.yields_until = self.now + YIELD;

@@ -198,7 +198,7 @@ fn add_words<'a>(fields: &mut Fields<'a>, line: &'a str) -> Result<(), &'static 
         add(fields, words);
         if index == 0 && fields.len() > 1 && between_commas.len() < line.len() {
             return Err(
-                "it has commas after white space has separated fields; write decimals with a point, and put a \
+                "it has both commas and white space between fields; write decimals with a point, and put a \
                         field in quotes if it holds a comma or a space",
             );
         }

@@ -114,7 +114,7 @@ impl Arguments {
             } else if word.starts_with('-') {
                 ensure!(
                     word != "--supervise",
-                    "a driver that fails is not started again; leave out --supervise"
+                    "Tender does not restart a Spark driver that fails; leave out --supervise"
                 );
                 this.switches.push(word);
             } else {
@@ -132,14 +132,14 @@ impl Arguments {
                 self.is_detached = choice == "cluster";
             }
             ("--deploy-mode" | "spark.submit.deployMode", _) => {
-                bail!("{subject} is client or cluster, and not {choice}")
+                bail!("{subject} must be client or cluster, not {choice}")
             }
             ("--master" | "spark.master", MASTER) => {}
             ("--master" | "spark.master" | "--remote" | "spark.remote", _) => {
                 bail!("`tender spark` runs on Tender's cluster, and not on {choice}; leave out {subject}")
             }
             ("--kill" | "--status", _) => {
-                bail!("in place of {subject}, use `tender kill` or `tender inspect`")
+                bail!("{subject} is not supported; use `tender kill` or `tender inspect`")
             }
             _ => self.options.push(match AS_SETTINGS.iter().find(|(option, _)| *option == name) {
                 Some((_, setting)) => ("--conf".into(), format!("{setting}={value}")),

@@ -103,7 +103,7 @@ impl Sweep {
                     columns.iter().filter(|name| !name.is_empty()).map(|name| format!("{{{name}}}")),
                 );
                 format!(
-                    "it has no column for {{{name}}}, but only {}; for a brace itself, write it twice",
+                    "it has no column for {{{name}}}, but only {}; to write a literal brace, double it",
                     known.join(", ")
                 )
             })

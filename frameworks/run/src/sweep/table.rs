@@ -94,7 +94,7 @@ pub(super) fn read(text: &str, wanted: &[&str]) -> Result<Table> {
     ensure!(!header.as_slice().contains(SENTINEL), "a quotation mark in its header is never closed");
     ensure!(!cells.ends.is_empty(), "it has no rows below its header");
     let note = (dialect.title_rows > 0 && !dialect.is_title_certain).then(|| {
-        format!("line {} is taken for its header, and what is above for a title", line_of(&header, text))
+        format!("line {} is read as the header, and the lines above it as a title", line_of(&header, text))
     });
     Ok(Table { columns, cells, note })
 }

@@ -83,7 +83,7 @@ impl ServiceFile {
     fn service(&self, dir: &Path) -> Result<ServiceSpec, KeyError> {
         let first_part = self.name.0.as_str().split('.').next();
         let is_an_id = first_part.is_some_and(|part| part.parse::<FrameworkId>().is_ok());
-        require(!is_an_id, "name", "it would be taken for an id; choose another")?;
+        require(!is_an_id, "name", "it looks like an id; choose another name")?;
         let spread = self.spread.as_ref().map_or("agent", |spread| spread.0.as_str());
         let spread = match spread.to_lowercase().as_str() {
             "none" => None,
@@ -114,7 +114,7 @@ impl ServiceFile {
         let settle = duration_or(update.settle.as_ref(), SETTLE).min(limits::LONGEST_WAIT);
         let timeout = duration_or(update.timeout.as_ref(), UPDATE_TIMEOUT).min(limits::LONGEST_WAIT);
         let key = if update.timeout.is_some() { "update.timeout" } else { "update.settle" };
-        require(timeout > settle, key, "the update's timeout must be longer than a copy takes to settle")?;
+        require(timeout > settle, key, "the update's timeout must be longer than a replica takes to settle")?;
         Ok(RolloutPolicy { count, min_healthy, parallel, settle, timeout })
     }
 
@@ -145,7 +145,7 @@ impl ServiceFile {
     fn resources(&self) -> Result<Resources, KeyError> {
         let default = || DEFAULT_RESOURCES.parse().expect("those are resources");
         let resources: Resources = self.resources.clone().map_or_else(default, |given| given.0);
-        require(!resources.is_empty(), "resources", "a copy must ask for some resource")?;
+        require(!resources.is_empty(), "resources", "a replica must ask for some resource")?;
         let Some(ports) = self.ports else { return Ok(resources) };
         let has_ports = resources.get(&Kind::Ports) != Amount::ZERO;
         require(!has_ports, "ports", "`resources` has ports too; give them once")?;
@@ -154,10 +154,10 @@ impl ServiceFile {
 
     fn image(&self, dir: &Path) -> Result<Option<ImageSpec>, KeyError> {
         let Some(Text(name)) = &self.image else {
-            require(self.entrypoint.is_none(), "entrypoint", "it goes with `image`")?;
-            require(self.binds.is_empty(), "binds", "it goes with `image`")?;
-            require(self.registry_auth.is_none(), "registry_auth", "it goes with `image`")?;
-            require(self.registry_secret.is_none(), "registry_secret", "it goes with `image`")?;
+            require(self.entrypoint.is_none(), "entrypoint", "it needs `image`")?;
+            require(self.binds.is_empty(), "binds", "it needs `image`")?;
+            require(self.registry_auth.is_none(), "registry_auth", "it needs `image`")?;
+            require(self.registry_secret.is_none(), "registry_secret", "it needs `image`")?;
             return Ok(None);
         };
         let name = images::parse_name(name, dir).map_err(at("image"))?;
@@ -167,7 +167,7 @@ impl ServiceFile {
         require(
             login.is_none() || login_secret.is_none(),
             "registry_secret",
-            "give either it or `registry_auth`",
+            "give either `registry_secret` or `registry_auth`, not both",
         )?;
         let binds = self.binds.iter().map(|bind| bind.0.clone()).collect();
         Ok(Some(ImageSpec {
@@ -184,7 +184,7 @@ impl ServiceFile {
         require(
             self.volumes.is_empty() || rollout.min_healthy < rollout.count.max(1),
             "update.min_healthy",
-            "a copy with a volume must stop before its successor starts, so it must be below the count",
+            "it must be below `count`, because a replica with a volume must stop before its replacement starts",
         )?;
         let mut mounts: Vec<VolumeMount> = Vec::new();
         for (index, VolumeTable { name: Text(name), path, size }) in self.volumes.iter().enumerate() {
@@ -195,7 +195,7 @@ impl ServiceFile {
             require(
                 size.is_some() || rollout.count <= 1,
                 key("name"),
-                "copies cannot share a volume; with a `size`, each gets its own",
+                "replicas cannot share a volume; give a `size`, and each replica gets its own",
             )?;
             require(mounts.iter().all(|other| other.name != *name), key("name"), "it is given twice")?;
             let path = path.clone().unwrap_or_else(|| name.to_string());
@@ -214,7 +214,11 @@ impl ServiceFile {
             let key = format!("files.{index}");
             path.metadata().map_err(program::about("cannot read", path)).map_err(at(&key))?;
             let is_new = paths[..index].iter().all(|other| other.file_name() != path.file_name());
-            require(is_new, key, "another has the same name, and both would be at the top of the sandbox")?;
+            require(
+                is_new,
+                key,
+                "another file has the same name, and both would be at the top of the sandbox",
+            )?;
         }
         Ok(paths)
     }
@@ -248,7 +252,7 @@ impl HealthTable {
             (Some(path), false, None) => HealthCheck::http(port, path.trim()),
             (None, true, None) => HealthCheck::tcp(port),
             (None, false, Some(words)) if self.port.is_none() => HealthCheck::command(&words.0),
-            (None, false, Some(_)) => return Err(at("health.port")("it goes with `http` or `tcp`")),
+            (None, false, Some(_)) => return Err(at("health.port")("it needs `http` or `tcp`")),
             _ => {
                 let why = "give exactly one of http = \"/PATH\", tcp = true and command = [...]";
                 return Err(at("health")(why));
@@ -281,7 +285,7 @@ impl HealthTable {
             (Some(Ok(index)), _) => Ok(Port::Own(index)),
             (None, Ok(number)) if u64::from(number) >= ports.max(1) => Ok(Port::Number(number)),
             _ => Err(at("health.port")(
-                "name one of the copy's own, as in \"PORT1\", or give a port's number, as in 8080",
+                "name one of the replica's own ports, as in \"PORT1\", or give a port's number, as in 8080",
             )),
         }
     }

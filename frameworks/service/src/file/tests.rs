@@ -44,7 +44,7 @@ fn a_flaw_is_named_by_its_key_and_line() {
         ("count = 8", "count = eight", "line 3, `count`: "),
         ("count = 8", "count = 8\ncount = 9", "line 4"),
         ("name = \"web\"", "", "missing field `name`"),
-        ("\"web\"", "\"fw-1\"", "line 1, `name`: it would be taken for an id"),
+        ("\"web\"", "\"fw-1\"", "line 1, `name`: it looks like an id"),
         ("[\"serve\", \"--port\", 80]", "\"serve\"", "line 2, `command`: write it as a list"),
         ("[\"serve\", \"--port\", 80]", "[]", "line 2, `command`: a service needs"),
         ("[\"serve\", \"--port\", 80]", "[\"\"]", "line 2, `command`: the program's name is empty"),
@@ -66,7 +66,7 @@ fn a_flaw_is_named_by_its_key_and_line() {
         ("[env]\nA = 's3cret", "line 8"),
         ("[update]\nmin_healthy = 9", "line 8, `update.min_healthy`: it is above"),
         ("[update]\ntimeout = '1s'", "line 8, `update.timeout`: "),
-        ("[[volumes]]\nname = 'v'", "line 8, `volumes.name`: copies cannot share"),
+        ("[[volumes]]\nname = 'v'", "line 8, `volumes.name`: replicas cannot share"),
         (
             "[[volumes]]\nname = 'v'\nsize = 1\n[[volumes]]\nname = 'w'\nsize = 'big'",
             "line 12, `volumes.size`: ",

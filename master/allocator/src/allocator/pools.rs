@@ -98,7 +98,7 @@ impl Query<'_> {
         self.0.follow_total();
         let warning = |(pool, promised, available): (Option<&PoolPath>, Quantities, Quantities)| {
             let (whose, of) = match pool {
-                Some(pool) => (format!("the pools in {pool}"), format!("{pool} is sure of")),
+                Some(pool) => (format!("the pools in {pool}"), format!("{pool} is guaranteed")),
                 None => ("the top pools".into(), "the cluster has".into()),
             };
             let available = if available.is_empty() { "none".into() } else { available.to_string() };

@@ -74,7 +74,7 @@ pub(super) fn claims(registry: &Registry) -> Claims<'_> {
 pub(crate) fn check_policy(view: &View<'_>, text: String) -> Result<Command, Refusal> {
     match Policy::parse(&text, view.policy.modules()) {
         Ok(policy) if policy.version() > view.registry.version() => Err(Refusal::Invalid(format!(
-            "the policy has keys that need every master to be of {}; apply it once they are",
+            "the policy has keys that need {} on every master; upgrade the masters first",
             policy.version().releases()
         ))),
         Ok(_) => Ok(Command::SetPolicy(text)),

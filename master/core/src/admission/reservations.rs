@@ -44,7 +44,7 @@ pub(crate) fn serve_reserve(
             return Err(Refusal::Invalid("a volume needs a size".into()));
         }
         Reserve::CreateVolume { name, .. } if name.as_str().parse::<VolumeId>().is_ok() => {
-            return Err(Refusal::Invalid(format!("{name} would be taken for an id; choose another name")));
+            return Err(Refusal::Invalid(format!("{name} looks like an id; choose another name")));
         }
         Reserve::CreateVolume { agent, name, size, note } => {
             check_note_length(note.len(), limits::NOTE_BYTES)?;
@@ -63,7 +63,7 @@ pub(crate) fn serve_reserve(
             let pool = reserver()?.pool;
             let Some(volume) = view.registry.volume_named(pool.clone(), &name) else {
                 return Err(Refusal::NotFound(format!(
-                    "the pool {pool} has no volume {name}; see `tender volume list`, and --pool"
+                    "the pool {pool} has no volume {name}; see `tender volume list`, or name another pool with --pool"
                 )));
             };
             check_destroy(view, session, volume.id)?

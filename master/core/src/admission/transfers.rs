@@ -96,7 +96,7 @@ fn session_of(view: &View<'_>, agent: AgentId) -> Result<SessionId, Refusal> {
         }
         Some(Presence::Gone) => Err(Refusal::NotFound(format!("the agent {} is unreachable", name()))),
         None => Err(Refusal::NotFound(format!(
-            "the agent {agent} has left the cluster for good, with its logs and files"
+            "the agent {agent} has left the cluster permanently, with its logs and files"
         ))),
     }
 }

@@ -75,7 +75,7 @@ impl Report {
         for task in live {
             let Some(taken) = left.take(&task.resources.clone().with_volumes([])) else {
                 return Err(Refusal::Invalid(format!(
-                    "{} and the agent's other running tasks hold more than it now has; give it its former --resources",
+                    "{} and the agent's other running tasks need more resources than the agent now has; restart it with its former --resources",
                     task.id
                 )));
             };

@@ -127,11 +127,14 @@ pub(crate) fn out_of_turn() -> Refusal {
 
 /// The refusal for a peer that has two connections. It may have kept either, so it is not told to give up.
 pub(crate) fn outdated() -> Refusal {
-    Refusal::Unavailable("a later connection has taken this one's place".into())
+    Refusal::Unavailable("a newer connection has replaced this one".into())
 }
 
 pub(crate) fn forbidden(rights: &Rights, action: &str) -> Refusal {
-    Refusal::Forbidden(format!("this {} token cannot {action}; use another access file", rights.kind()))
+    Refusal::Forbidden(format!(
+        "this {} token cannot {action}; use an access file with more rights, or ask an operator",
+        rights.kind()
+    ))
 }
 
 /// Names a connection. The event loop never uses one twice.

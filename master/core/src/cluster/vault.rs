@@ -68,7 +68,9 @@ impl Vault {
         };
         let as_login = |(name, Secret(value)): (SecretName, Secret)| match value.split_once(':') {
             Some((user, password)) => Ok(Login { user: user.into(), password: Secret(password.into()) }),
-            None => Err(Refusal::Invalid(format!("the secret {name} is no login; set it to USER:PASSWORD"))),
+            None => Err(Refusal::Invalid(format!(
+                "the secret {name} is not a registry login; set it to USER:PASSWORD"
+            ))),
         };
         let login = process.image.as_ref().and_then(|image| image.login_secret.as_ref());
         Ok(Revealed {

@@ -80,7 +80,9 @@ impl Core {
             || info.reserved.len() > limits::RESERVATIONS_PER_AGENT
             || info.sandboxes.len() > 4 * limits::PATH_BYTES
         {
-            return Err(Refusal::Violation("the agent's resources or its path break the rules".into()));
+            return Err(Refusal::Violation(
+                "the agent's resources or its directory's path are not valid".into(),
+            ));
         }
         report.set_gpus(gpus, &info.total)?;
         report.fit_within(&info.total)?;
@@ -214,7 +216,9 @@ impl Core {
         self.agents.await_return(id, silent_for, self.now);
         self.refresh_availability(id);
         if self.agents.absences.are_most_away() && !were_most_away {
-            warn!("most agents are away, which may be this master's fault; it will be slow to give them up");
+            warn!(
+                "most agents are disconnected, which may be this master's fault, so it will wait longer before it marks them unreachable"
+            );
         }
     }
 
@@ -242,7 +246,7 @@ impl Core {
 
     pub(super) fn agent_lost(&mut self, id: AgentId) {
         warn!("agent {} ({id}) is unreachable", self.registry.agents[&id].info.name);
-        self.close_agent(id, Refusal::Unavailable("the master has given this agent up".into()));
+        self.close_agent(id, Refusal::Unavailable("the master has marked this agent unreachable".into()));
         self.give_up_agent(id);
     }
 
@@ -297,7 +301,9 @@ impl Core {
     fn check_absent_holder(&self, id: AgentId, host: &Name) -> Result<(), Refusal> {
         let own_host = &self.registry.agents[&id].info.host;
         if matches!(self.agents[&id].presence(), Presence::Away { .. }) && own_host != host {
-            return Err(Refusal::Unavailable(format!("{id} may yet come back from {own_host}")));
+            return Err(Refusal::Unavailable(format!(
+                "the agent {id} was last on {own_host}, and may still reconnect from there"
+            )));
         }
         Ok(())
     }
@@ -311,7 +317,9 @@ impl Core {
             Some(Claimant::Undecided) => {
                 // The agent answers this at once, and has nothing to send.
                 self.send_to_agent(id, ToAgent::Resend(NOBODY));
-                Err(Refusal::Unavailable(format!("{id} is still connected from another folder or boot")))
+                Err(Refusal::Unavailable(format!(
+                    "the agent {id} is still connected from another directory, or from before a reboot"
+                )))
             }
         }
     }
@@ -333,7 +341,7 @@ impl Core {
 
     /// Forgets an agent that has been removed from the registry.
     pub(super) fn agent_gone(&mut self, id: AgentId) {
-        info!("agent {id} is gone for good");
+        info!("agent {id} is gone, and cannot join again");
         self.close_agent(id, Refusal::AgentGone);
         self.give_up_agent(id);
         self.agents.remove(&id);

@@ -66,7 +66,9 @@ impl Core {
             Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
             Call::Finish(_) if self.registry.detached(id).is_some() => return Err(self.finish_driver(id)),
             Call::Finish(Ending::TimedOut | Ending::Cancelled(_) | Ending::Failed(0)) => {
-                return Err(Refusal::Violation("no scheduler can end its framework so".into()));
+                return Err(Refusal::Violation(
+                    "a scheduler cannot end its framework with this outcome".into(),
+                ));
             }
             Call::Finish(ending) => self.finish(id, ending),
             Call::Publish(report) => {

@@ -186,7 +186,7 @@ impl Core {
     /// Whether this launch has been seen before, by this leader or by the agent. Its status will come then.
     fn is_repeat(&mut self, framework: FrameworkId, agent: AgentId, task: TaskId) -> Result<bool, Refusal> {
         if own(framework, task)?.incarnation != self.registry.frameworks[&framework].incarnation {
-            return Err(Refusal::Violation(format!("{task} is of another instance of the scheduler")));
+            return Err(Refusal::Violation(format!("{task} belongs to another instance of the scheduler")));
         }
         let last = &mut self.frameworks.live_mut(framework).last_launch;
         let is_repeat =
@@ -303,7 +303,9 @@ impl Core {
         for (agent, task) in &members {
             if self.is_repeat(id, *agent, task.id)? || !first.is_some_and(|first| may_lead(first, task.id)) {
                 let most = limits::GANG_MEMBERS;
-                return Err(Refusal::Violation(format!("a gang is at most {most} new tasks in a row")));
+                return Err(Refusal::Violation(format!(
+                    "a gang must be at most {most} new tasks with consecutive ids"
+                )));
             }
         }
         match self.admit_gang(id, gang, &mut members, offers) {
@@ -343,7 +345,7 @@ impl Core {
         for (agent, task) in &mut *members {
             self.check_launch(*agent, task, lent_for).map_err(|rejection| (Some(task.id), rejection))?;
             if matches!(task.work.kind(), TaskKind::Assigned(_)) {
-                return Err((Some(task.id), invalid("a gang's members are commands or executors")));
+                return Err((Some(task.id), invalid("a gang's members must be commands or executors")));
             }
             *counts.entry(*agent).or_default() += 1;
         }

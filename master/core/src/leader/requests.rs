@@ -182,7 +182,7 @@ impl Core {
                 if view.sessions.version(session) < view.registry.version() =>
             {
                 let releases = self.registry.version().releases();
-                return Err(Refusal::Invalid(format!("this cluster's masters must be of {releases}")));
+                return Err(Refusal::Invalid(format!("this cluster's masters must run {releases}")));
             }
             Request::Masters(request) => Now(RequestAction::Masters(request)),
             Request::ApplyPolicy => Now(RequestAction::ReceivePolicy),

@@ -22,7 +22,9 @@ impl Core {
     ) -> Result<(), Refusal> {
         // First of all, as a deposed leader may not know the token.
         if term > self.registry.term {
-            return Err(Refusal::Unavailable("this master is older than a leader that came before".into()));
+            return Err(Refusal::Unavailable(
+                "this master's term is older than that of a leader that has already been seen".into(),
+            ));
         }
         let (token, rights) = self.registry.token_with(&token).ok_or(Refusal::UnknownToken)?;
         let phase = match (kind, rights) {

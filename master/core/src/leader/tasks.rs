@@ -158,7 +158,9 @@ impl Core {
             _ if !task.is_live() => {}
             Ok(()) => return Ok(Outcome::OnceStored(command)),
             Err(_) if self.agents.session(agent).is_some() => self.kill(id),
-            Err(_) => return Err(Refusal::Unavailable(format!("the agent of {id} is away; try again"))),
+            Err(_) => {
+                return Err(Refusal::Unavailable(format!("the agent of {id} is not connected; try again")));
+            }
         }
         Ok(Reply::Done.into())
     }

@@ -20,7 +20,7 @@ impl Core {
         let (Work::Command(process) | Work::Executor(process)) = &mut task.work else {
             if lent_for.is_some() && !task.resources.is_empty() {
                 return Err(
-                    "its offer is lent for a time, to which a task in an executor cannot be held".into()
+                    "its offer has a time limit, which cannot be enforced on a task in an executor".into()
                 );
             }
             return Ok(());

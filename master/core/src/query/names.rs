@@ -46,12 +46,14 @@ pub fn find_framework(
         narrow(&mut named, |framework| framework.is_service);
     }
     let Some(newest) = named.last() else {
-        return Err(Refusal::NotFound(format!("there is no framework {name}; see `tender frameworks`")));
+        return Err(Refusal::NotFound(format!(
+            "there is no framework {name}; see `tender frameworks --all`"
+        )));
     };
     if !is_own && rights.user().is_some() && !lookup.is_for_listing {
         let others = list(&named);
         Err(Refusal::NotFound(format!(
-            "you have no framework {name}; for another user's, give its id: {others}"
+            "you have no framework {name}; to name another user's framework, give its id: {others}"
         )))
     } else if named.iter().all(|other| other.id == newest.id || (!is_live && other.user == newest.user)) {
         Ok(newest.id)

@@ -97,11 +97,11 @@ impl Registry {
     ) -> Result<Option<AgentId>, Refusal> {
         match self.agent_named(name).filter(|&holder| claimant != Some(holder)) {
             Some(holder) if self.agents[&holder].lost.is_none() => Err(Refusal::Unavailable(format!(
-                "the name {name} belongs to the agent {holder} until that is unreachable; wait, or give another --name"
+                "the name {name} belongs to the agent {holder} until that agent is marked unreachable; wait, or give another --name"
             ))),
             Some(holder) if !self.agents[&holder].reserved.volumes.is_empty() => {
                 Err(Refusal::Unavailable(format!(
-                    "the name {name} belongs to the agent {holder}, which has volumes; bring that back, give another --name, or run `tender gone {holder} --forget-volumes`"
+                    "the name {name} belongs to the agent {holder}, which has volumes; bring that agent back, give another --name, or run `tender gone {holder} --forget-volumes`"
                 )))
             }
             holder => Ok(holder),
@@ -127,7 +127,7 @@ impl Registry {
         let reserved = known.map(|id| self.agents[&id].reserved.clone()).unwrap_or_default();
         if !self.reservations(&info, &reserved).fit_within(&self.with_room_for_broken_gpus(&info.total)) {
             return Err(Refusal::Invalid(
-                "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
+                "the agent's reservations and volumes need more resources than it now has; restart it with its former --resources, or see `tender reservations`".into(),
             ));
         }
         self.workers.note_joined(&info)?;

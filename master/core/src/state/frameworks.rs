@@ -157,7 +157,7 @@ impl Registry {
     fn check_alias(&self, new: &StoredFramework) -> Result<(), Refusal> {
         match &new.alias {
             Some(alias) if self.aliased(&alias.name).any(|(_, other)| other.user != new.user) => {
-                Err(Refusal::Forbidden(format!("the framework {} is another user's", alias.name)))
+                Err(Refusal::Forbidden(format!("the framework {} belongs to another user", alias.name)))
             }
             _ => Ok(()),
         }

@@ -216,7 +216,7 @@ impl Registry {
         if new > old && bytes > self.limits().submitted_bytes_per_user {
             let limit = ByteSize(self.limits().submitted_bytes_per_user as u64);
             return Err(Refusal::Invalid(format!(
-                "the commands of {user}'s detached frameworks would exceed the limit of {limit}; let some end"
+                "the commands of {user}'s detached frameworks would exceed the limit of {limit}; wait for some to end, or kill them"
             )));
         }
         self.submitted_bytes.remove(user);

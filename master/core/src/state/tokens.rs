@@ -38,7 +38,7 @@ impl Registry {
         match self.tokens.get(&id).map(|token| &token.rights) {
             None => Err(Refusal::NotFound(format!("there is no token {id}; see `tender token list`"))),
             Some(Rights::Driver { framework, .. }) => Err(Refusal::Invalid(format!(
-                "{id} ends with the driver of {framework}; kill that task for a new token, or the framework"
+                "{id} belongs to the driver of {framework}, and ends with it; kill the driver's task to replace the token, or kill the framework"
             ))),
             Some(_) => {
                 let mut changes = vec![self.remove_token(id)];

@@ -44,7 +44,7 @@ impl ProcessBuilder<'_> {
     /// Builds the process of a command task.
     pub(super) fn command(&self, task: &TaskInfo) -> Result<Process, String> {
         if !task.limits.as_ref().is_none_or(is_blank) {
-            return unsupported("`limits`: a task is held to its resources");
+            return unsupported("`limits`: a task is limited to its resources");
         }
         let command = task.command.as_ref().ok_or("a task of a DEFAULT executor needs a `command`")?;
         let convert = |check: &mesos::HealthCheck| health_check(check).map(Box::new);

@@ -58,7 +58,7 @@ impl Element {
                 let at = origin.at(error.position().row + 1);
                 let why = match error.kind() {
                     ErrorKind::Syntax(why) => why.to_string(),
-                    ErrorKind::Utf8(_) => return anyhow!("{at}: it is not UTF-8; save it as that"),
+                    ErrorKind::Utf8(_) => return anyhow!("{at}: it is not UTF-8; save it in that encoding"),
                     _ => error.to_string(),
                 };
                 anyhow!("{at}: the XML is not well formed: {why}")

@@ -63,7 +63,7 @@ pub(super) fn from_placement_policy(policy: &Element, import: &mut Import) -> Re
         if element.name != "rule" {
             import.ignore(element);
         } else if is_settled {
-            import.note(element, "is ignored, as no framework gets past those before it");
+            import.note(element, "is ignored, as the rules before it place every framework");
         } else if element.attribute("name") == Some("reject") {
             is_settled = true;
         } else {
@@ -77,9 +77,9 @@ pub(super) fn from_placement_policy(policy: &Element, import: &mut Import) -> Re
         }
     }
     if !(is_settled || can_be_last) {
-        return Err(
-            policy.error("its last rule can pass a framework by; end with a `default` or a `reject` rule")
-        );
+        return Err(policy.error(
+            "its last rule can leave a framework without a queue; end with a `default` or a `reject` rule",
+        ));
     }
     import.file.pool_rules = Some(rules);
     Ok(())

@@ -184,7 +184,7 @@ fn an_error_gives_the_line_and_the_cause() {
         try_read(b"<allocations>\xe9 </allocations>", None, None)
             .err()
             .unwrap()
-            .ends_with("not UTF-8; save it as that")
+            .ends_with("not UTF-8; save it in that encoding")
     );
     assert_refused("<pools/>", &["the root element is <pools>"]);
     assert_refused("<!DOCTYPE a [<!ENTITY x 'y'>]><allocations/>", &["entities are not supported"]);

@@ -37,7 +37,7 @@ fn a_pool_that_a_user_names_goes_beneath_their_own() {
         assert_eq!(place(policy, &[], "root", "try0"), "try0");
     }
     let too_deep = place("", &[], "ana", "a/b/c/d/e/f/g/h");
-    assert!(too_deep.contains("beneath your own") && too_deep.contains("levels deep"), "{too_deep}");
+    assert!(too_deep.contains("inside your own pool") && too_deep.contains("levels deep"), "{too_deep}");
 }
 
 #[test]
@@ -105,9 +105,9 @@ fn a_policy_with_its_own_rules_or_from_hadoop_grants_the_name() {
     let hadoop = "<allocations><pool name='a'/></allocations>";
     for policy in ["pool_rules = [{ pool = '${requested}' }]", as_stored, hadoop] {
         assert_eq!(place(policy, &[], "ana", "try0"), "try0");
-        assert!(!read(policy).policy.to_string().contains("beneath their own"));
+        assert!(!read(policy).policy.to_string().contains("inside that user's own pool"));
     }
-    assert!(read("").policy.to_string().contains("beneath their own"));
+    assert!(read("").policy.to_string().contains("inside that user's own pool"));
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn only_a_policy_on_disk_reaches_files_and_the_environment() {
         teams(&[("root.a.capacity", "${env.TENDER_TEST_UNSET:-40}")]),
         teams(&[("mapping-rule-format", "json"), ("mapping-rule-json-file", rules.to_str().unwrap())]),
     ] {
-        assert_refused(&text, &["neither its files nor its environment"]);
+        assert_refused(&text, &["cannot refer to the master's files or environment"]);
         fs::write(&policy, text).unwrap();
         assert!(Source::default().load(&policy).unwrap().text.contains("[pools.a]"));
     }

@@ -42,7 +42,9 @@ fn a_file_as_people_save_it_means_the_same() {
     assert_eq!(read(&saved).policy.to_string(), read(TEAMS).policy.to_string());
 
     let utf16: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert!(try_read(&utf16, None, None).err().unwrap().ends_with("it is not UTF-8; save it as that"));
+    assert!(
+        try_read(&utf16, None, None).err().unwrap().ends_with("it is not UTF-8; save it in that encoding")
+    );
 }
 
 #[test]

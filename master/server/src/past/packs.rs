@@ -178,7 +178,7 @@ fn listing(entries: &[Entry], root: &SandboxPath, depth: Depth) -> Option<Vec<Fi
 }
 
 fn damaged() -> Refusal {
-    Refusal::Invalid("the leading master's copy of what was kept of the worker is damaged".into())
+    Refusal::Invalid("the leading master's copy of the stopped worker's logs and results is damaged".into())
 }
 
 /// Whether two targets name the same thing, as `out` and `./out` do.

@@ -32,7 +32,7 @@ pub(crate) async fn run(history: &Arc<History>, age: Duration) -> Infallible {
         let outcome = blocking(write).await;
         let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
         match outcome {
-            Err(error) if !was_failing => warn!("{error:#}; what is to go there waits in memory"),
+            Err(error) if !was_failing => warn!("{error:#}; new records of the history wait in memory"),
             Ok(()) if was_failing => info!("the history is being written again"),
             _ => {}
         }

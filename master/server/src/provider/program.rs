@@ -37,7 +37,7 @@ impl Drop for KillOnDrop {
 impl Program {
     pub(super) fn find(program: &Path, agent_access: PathBuf) -> Result<Self> {
         let path = which::which(program).ok().with_context(|| {
-            format!("--provider {} is no executable file, nor a program in PATH", program.display())
+            format!("--provider {} is neither an executable file nor a program in PATH", program.display())
         })?;
         Ok(Program { path, agent_access: std::path::absolute(agent_access)? })
     }

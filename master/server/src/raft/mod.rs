@@ -42,7 +42,8 @@ use storage::Replica;
 /// Commands share an entry, and entries a call, until they come to this many bytes.
 pub(crate) const BATCH_BYTES: usize = 1 << 20;
 /// The error with which a master stops once it has been removed.
-pub const REMOVED: &str = "this master has been removed from its cluster; to --join again, empty its folder";
+pub const REMOVED: &str =
+    "this master has been removed from its cluster; to --join again, empty its directory";
 /// The release of Tender that this master is.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -158,7 +159,7 @@ impl Consensus {
         // A connection runs on the thread that made it, so Raft's calls must not share this one.
         let network = self.network.isolated();
         let raft_peer = leader.and_then(|id| Some(network.raft_peer(id, self.members().addresses.get(&id)?)));
-        let raft_peer = raft_peer.ok_or_else(|| Refusal::Unavailable("no master leads".into()))?;
+        let raft_peer = raft_peer.ok_or_else(|| Refusal::Unavailable("there is no leader".into()))?;
         raft_peer.call(&Call::LeaderRequest(request), timing::LEADER_REQUEST).await.map(drop)
     }
 

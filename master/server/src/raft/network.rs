@@ -187,7 +187,7 @@ impl RaftPeer {
         let is_news = contact.release.replace(release.clone()).as_ref() != Some(&release);
         if version < needed {
             let message = format!(
-                "the master at {} is of release {release}, and can take no part in a cluster that needs {}",
+                "the master at {} runs release {release}, and cannot take part in a cluster that needs {}",
                 self.address,
                 needed.releases()
             );

@@ -141,7 +141,7 @@ async fn serve_as_leader(
     tokio::select! {
         error = traffic => close(&peer.connection, &error),
         _ = peer.connection.closed() => {}
-        () = deposed => quic::refuse(&peer.connection, &Refusal::Unavailable("the master has lost the lead".into())),
+        () = deposed => quic::refuse(&peer.connection, &Refusal::Unavailable("the master is no longer the leader".into())),
     }
 
     let timed_out = peer.connection.close_reason() == Some(ConnectionError::TimedOut);

@@ -100,7 +100,7 @@ impl LeaderState {
 }
 
 fn not_leading() -> Refusal {
-    Refusal::Unavailable("this master does not lead".into())
+    Refusal::Unavailable("this master is not the leader".into())
 }
 
 impl Shared {

@@ -68,7 +68,7 @@ impl Exchange {
         match file {
             Ok(file) => packs::serve(tokio::fs::File::open(file.path()).await?, read, &mut self.stream).await,
             Err(error) => {
-                let why = format!("the leading master lacks what was kept of the worker: {error}");
+                let why = format!("the leading master lacks the stopped worker's logs and results: {error}");
                 answer(&mut self.stream, Err(Refusal::NotFound(why))).await
             }
         }

@@ -34,7 +34,7 @@ impl CommitCounter {
             // Release 0.1.0 counts nothing. A copy of its store has been put back, since redb undoes one commit at most.
             Some(2..) if commits == 0 => Ok(()),
             Some(counted) if counted > commits => Err(Damaged(format!(
-                "its last change is missing, which is in order only if you have put an older copy here; in that case \
+                "its last change is missing, which is expected only if you have put an older copy here; in that case \
                  delete {}",
                 self.path.display()
             ))),

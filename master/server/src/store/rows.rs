@@ -12,7 +12,7 @@ use tender_protocol::{Version, codec};
 /// The error for stored bytes that are not what was written, with the sign by which that was noticed.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "it is damaged ({0}); if the other masters are up, move this one's folder aside and start it with --join, \
+    "it is damaged ({0}); if the other masters are up, move this master's directory aside and start it with --join, \
      or else --restore a backup into a new --dir"
 )]
 pub(super) struct Damaged(pub(super) String);

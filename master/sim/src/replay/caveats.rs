@@ -64,14 +64,17 @@ impl Caveats {
             (self.partial_frameworks, "Frameworks that may have had tasks which the history lacks"),
             (
                 self.begun_before,
-                "Tasks that ran already at the start, and ask anew for the rest of their time",
+                "Tasks that were already running at the start, and are queued again for their remaining time",
             ),
             (self.running, "Tasks that still run, and are replayed for as long as they have so far"),
             (
                 self.without_wait,
-                "Tasks whose wait is not known, which are in no real wait and are asked for when they were launched",
+                "Tasks whose wait is not known, which are left out of the real waits and are queued at their launch time",
             ),
-            (self.drivers, "Drivers, which hold resources but are in no wait and not limited by max_drivers"),
+            (
+                self.drivers,
+                "Drivers, which use resources but are left out of the waits and not limited by max_drivers",
+            ),
             (self.elsewhere, "Tasks that ran on agents which the replay lacks"),
             (self.absent_agents, "Agents that are unreachable or drained today, and are left out"),
         ];

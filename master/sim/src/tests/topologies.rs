@@ -39,7 +39,9 @@ fn why_names_the_rule_that_is_in_the_way() {
         |sim: Sim, more: &str| sim.job("gang", &format!("{more}, start = '1s'")).at("9s").last_trouble();
     let never = trouble(racks(""), &format!("tasks = 7, {IN_RACK}"));
     assert!(never.contains("on agents with the same rack") && never.contains("only 6 of its 7"), "{never}");
-    assert!(trouble(racks(""), "tasks = 8, gang = true, one_per_agent = true").contains("on an agent each"));
+    assert!(
+        trouble(racks(""), "tasks = 8, gang = true, one_per_agent = true").contains("on separate agents")
+    );
     assert!(trouble(racks(""), "tasks = 2, gang = true, same = 'zone'").contains("constraint zone"));
     let not_yet = trouble(racks("").job("other", &on_rack(3, "tasks = 1")), &format!("tasks = 6, {IN_RACK}"));
     assert!(

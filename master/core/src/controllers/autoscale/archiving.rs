@@ -58,7 +58,7 @@ impl Archivings {
 
 fn stays(worker: &Name, why: &str) -> String {
     format!(
-        "{worker} is not stopped, as its logs and results cannot be moved to the masters: {why}; `tender gone {worker}` gives them up"
+        "{worker} is not stopped, as its logs and results cannot be moved to the masters: {why}; `tender gone {worker}` stops it and discards them"
     )
 }
 

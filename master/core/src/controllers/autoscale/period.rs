@@ -148,9 +148,9 @@ impl Period {
         } else if self.latest.are_starts_failing && *starting > 0 {
             "workers are needed, but their starts are failing".into()
         } else if short > 0 {
-            "more are needed than the maximum allows".into()
+            "more workers are needed than the maximum allows".into()
         } else if *starting > 0 {
-            "the workers that were ordered have yet to join".into()
+            "the workers that were started have yet to join".into()
         } else if forecast.blocked > 0 || forecast.unfit > 0 {
             "more workers would not help what is waiting".into()
         } else {

@@ -93,14 +93,14 @@ impl Autoscaler {
         }
         if template.version < view.registry.version() {
             return Some(format!(
-                "the last {group} worker is of an older release than the masters, and others are expected to be until the policy is applied again"
+                "the last {group} worker ran an older release than the masters; the autoscaler assumes the same of new workers until the policy is applied again"
             ));
         }
         let declared = declaration.resources.parse::<Offering>().ok()?.total;
         let has_attributes =
             declaration.attributes.iter().all(|(key, value)| template.attributes.get(key) == Some(value));
         (!(template.total.contains(&declared) && has_attributes)).then(|| format!(
-            "the last {group} worker joined with less than was declared, and others are expected to do the same until the policy is applied again"
+            "the last {group} worker joined with less than was declared; the autoscaler assumes the same of new workers until the policy is applied again"
         ))
     }
 

@@ -111,7 +111,7 @@ impl Autoscaler {
                 agent.is_some_and(|info| !Constraint::not_preemptible().admits(&info.name, &info.attributes));
             let stage =
                 if agent.is_some() { Stage::Up } else { Stage::Stopping { is_replaced_later: false } };
-            warn!("the provider has {name}, which was not in the books");
+            warn!("the provider lists the worker {name}, of which the master had no record");
             (name, WorkerChange::Add(Worker { group: Group::ALL[usize::from(is_secondary)], stage }))
         };
         std::mem::take(&mut self.calls.strays).into_iter().map(adopt).collect()

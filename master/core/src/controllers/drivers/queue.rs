@@ -114,7 +114,7 @@ impl Drivers {
         let grows = self.queue.place_of(id).is_some_and(|place| !place.contains(resources.quantities()));
         match self.queue.places.limit_on(view, id, resources.quantities()).filter(|_| grows) {
             Some(Waiting::DriverLimit { kind, held, limit, .. }) => Err(Refusal::Invalid(format!(
-                "its driver cannot grow: others hold {kind}:{held}, and the policy's max_drivers allows {kind}:{limit}"
+                "its driver cannot grow: other drivers have {kind}:{held}, and the policy's max_drivers allows {kind}:{limit}"
             ))),
             _ => Ok(()),
         }

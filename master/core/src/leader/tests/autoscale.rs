@@ -83,7 +83,7 @@ fn starts_that_hang_are_not_ordered_again() {
         cloud.harness.wait(SECOND);
     }
     let last = cloud.harness.core.autoscale_view().decisions.pop().unwrap();
-    assert_eq!((cloud.ordered(), last.why.as_str()), (2, "the workers that were ordered have yet to join"));
+    assert_eq!((cloud.ordered(), last.why.as_str()), (2, "the workers that were started have yet to join"));
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn work_that_needs_a_newer_agent_gets_a_worker_unless_the_provider_starts_old_on
         cloud.harness.version = of_workers;
         cloud.run(if is_offered { 12 } else { 100 });
         assert_eq!((cloud.count("start"), !cloud.harness.offers().is_empty()), (1, is_offered));
-        assert_eq!(cloud.warnings().contains("of an older release"), !is_offered, "{}", cloud.warnings());
+        assert_eq!(cloud.warnings().contains("ran an older release"), !is_offered, "{}", cloud.warnings());
     }
 }
 

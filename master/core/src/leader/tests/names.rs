@@ -42,12 +42,15 @@ fn a_name_means_ones_own_live_framework_or_else_ones_newest() {
 fn it_means_somebody_elses_only_for_operators_viewers_and_listings() {
     let mut harness = Harness::new();
     harness.ended_job("ana");
-    assert_eq!(harness.find("bo"), "you have no framework job; for another user's, give its id: fw-1 of ana");
+    assert_eq!(
+        harness.find("bo"),
+        "you have no framework job; to name another user's framework, give its id: fw-1 of ana"
+    );
     let listed = harness.find_as("bo", "job", Lookup { is_for_listing: true, login: None });
     let by_id = harness.find_as("bo", "fw-1", Lookup::default());
     assert_eq!([harness.find("operator"), harness.find("viewer"), listed, by_id], ["fw-1"; 4]);
     let unknown = harness.find_as("operator", "fw-3", Lookup::default());
-    assert_eq!(unknown, "there is no framework fw-3; see `tender frameworks`");
+    assert_eq!(unknown, "there is no framework fw-3; see `tender frameworks --all`");
 }
 
 #[test]

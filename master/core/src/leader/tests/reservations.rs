@@ -114,7 +114,7 @@ fn a_name_destroys_only_the_pools_own_volume_and_not_before_its_agent_has_report
     let mut harness = Harness::new();
     harness.register(with_disk(), vec![]);
     harness.reserve("ana", volume("db", "1")).unwrap();
-    assert!(harness.reserve("ana", volume("vol-7", "1")).unwrap_err().contains("taken for an id"));
+    assert!(harness.reserve("ana", volume("vol-7", "1")).unwrap_err().contains("looks like an id"));
     let (session, below) =
         (harness.connect("ana", PeerKind::Client), Holder { pool: Some(of("ana/x")), login: of("login") });
     assert!(

@@ -88,7 +88,7 @@ fn a_secret_can_be_a_registrys_login() {
         harness.secrets("ana", None, set(value)).unwrap();
         harness.value_for("ana", process.clone())
     });
-    assert_eq!(outcomes, ["pass:word", "the secret KEY is no login; set it to USER:PASSWORD"]);
+    assert_eq!(outcomes, ["pass:word", "the secret KEY is not a registry login; set it to USER:PASSWORD"]);
 }
 
 #[test]

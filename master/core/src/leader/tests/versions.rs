@@ -151,6 +151,6 @@ fn an_old_master_may_join_only_until_the_version_is_raised() {
     harness.handle(Event::MastersHave(SECOND));
     for request in requests() {
         let refusal = harness.request(session, request).unwrap_err();
-        assert!(refusal.to_string().contains("masters must be of release 0.2.0 or later"), "{refusal}");
+        assert!(refusal.to_string().contains("masters must run release 0.2.0 or later"), "{refusal}");
     }
 }

@@ -178,7 +178,7 @@ fn each_task_has_its_own_shape_length_and_time() {
     let comparison = past.replay(under("pools.a.max = 'cpus:2'"));
     assert_eq!((comparison.waits("a"), comparison.ends()), ([(3, Some(0)), (3, Some(2))], vec![Some(51)]));
     assert_eq!(seconds(comparison.outcome.waits["a"].longest()), Some(7));
-    comparison.assert_says("when they were launched: 1.");
+    comparison.assert_says("at their launch time: 1.");
 }
 
 #[test]
