@@ -76,6 +76,7 @@ const EXAMPLES: &[Example] = &[
 /// Tasks keep running while the agent is stopped. The agent recovers them when it restarts with the same --dir.
 #[derive(Parser)]
 #[command(name = "tender-agent", version, after_help = help::examples(EXAMPLES))]
+#[command(override_usage = "tender-agent [OPTIONS] --dir <DIR> --access <FILE>")]
 struct Arguments {
     /// The directory for the agent's state and its tasks' sandboxes
     #[arg(long)]

@@ -61,6 +61,9 @@ enum Command {
     /// Start or update a service, which keeps replicas running
     Service(submit::Service),
     /// Run a Spark application or shell on the cluster
+    ///
+    /// Each command takes the arguments of Spark's own tool, which `tender spark COMMAND --help` lists. Spark's --queue
+    /// names a pool.
     Spark(spark::Options),
     /// Keep worker processes running for an engine of your own
     ///

@@ -32,7 +32,7 @@ pub const GATEWAYS: Gateways = Gateways { http: tender_http::start, mesos: tende
 
 const EXAMPLES: &[Example] = &[
     (
-        "Start a cluster. The master writes access.toml and agent-access.toml to DIR",
+        "Start a cluster, whose access.toml and agent-access.toml appear in --dir",
         "tender-master --dir /var/lib/tender/master --listen 0.0.0.0:5050",
     ),
     (
@@ -44,6 +44,7 @@ const EXAMPLES: &[Example] = &[
 /// The master of a Tender cluster: it keeps the cluster's state, and decides which framework gets each agent's resources.
 #[derive(Parser)]
 #[command(name = "tender-master", version, after_help = help::examples(EXAMPLES))]
+#[command(override_usage = "tender-master [OPTIONS] --dir <DIR>")]
 struct Arguments {
     /// The directory for the cluster's state, keys and access files
     #[arg(long)]

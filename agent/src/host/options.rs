@@ -67,8 +67,8 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = CONTAINERS)]
     pub registry_auth: Option<PathBuf>,
 
-    /// Allow this registry to have no TLS or an invalid certificate; may be repeated. Registries on loopback are always
-    /// allowed to
+    /// Allow this registry to have no TLS or an invalid certificate; may be repeated. A registry on loopback does not
+    /// need this flag
     #[arg(long = "insecure-registry", value_name = "HOST[:PORT]", help_heading = CONTAINERS)]
     pub insecure_registries: Vec<String>,
 

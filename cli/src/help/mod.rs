@@ -21,6 +21,7 @@ const GROUPS: &[(&str, &[&str])] = &[
 
 /// The words that the descriptions of the commands cannot do without.
 const TERMS: &str = "  agent      The daemon that runs tasks on one machine
+  detached   Running in the background on the cluster, after --detach
   framework  One application on the cluster: a job, a service or a Spark run
   pool       A group of frameworks that has a share of the cluster
   sandbox    A task's own directory on its agent";
@@ -56,6 +57,8 @@ fn list_commands(tender: &Command) -> String {
 
 #[cfg(test)]
 mod tests {
+    use clap::error::ErrorKind;
+
     use super::*;
     use crate::command;
 
@@ -94,6 +97,22 @@ mod tests {
         {
             command().try_get_matches_from(words(line)).unwrap_or_else(|error| panic!("{line}: {error}"));
             assert!(purpose.len() <= 76 && line.len() <= 78, "{line}");
+        }
+    }
+
+    #[test]
+    fn every_command_has_help_and_sparks_tools_have_their_own() {
+        for name in visible_commands() {
+            let outcome = command().try_get_matches_from(["tender", &name, "--help"]);
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::DisplayHelp, "{name}");
+        }
+        for passed_on in
+            [&["--help"][..], &["-h"], &["--version"], &["--queue", "a", "app.py", "--access", "b"]]
+        {
+            let matches =
+                command().try_get_matches_from([&["tender", "spark", "submit"], passed_on].concat()).unwrap();
+            let submit = matches.subcommand_matches("spark").unwrap().subcommand_matches("submit").unwrap();
+            assert_eq!(submit.get_many::<String>("words").unwrap().collect_vec(), passed_on);
         }
     }
 

@@ -1,7 +1,6 @@
 //! The command line of one of Spark's tools. Most of it is passed on unread.
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 /// The master's URL. `spark-submit` takes none that does not begin like one of its own.
@@ -57,15 +56,11 @@ const FILE_OPTIONS: [&str; 7] = [
 const FILE_SETTINGS: [&str; 4] = ["spark.archives", "spark.files", "spark.jars", "spark.submit.pyFiles"];
 
 /// One of Spark's programs.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Tool {
-    /// spark-submit: run an application
     Submit,
-    /// pyspark: the Python shell
     Pyspark,
-    /// spark-shell: the Scala shell
     Shell,
-    /// spark-sql: run queries
     Sql,
 }
 

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, Subcommand};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
 use tender_framework_base::shell_status;
 use tender_sdk::program::about;
@@ -34,18 +34,42 @@ pub const DRIVE: &str = "drive-spark";
 
 /// The arguments of `tender spark`.
 #[derive(Args)]
-#[command(about = None, long_about = None, disable_help_flag = true, arg_required_else_help = true)]
+#[command(about = None, long_about = None, disable_help_subcommand = true, arg_required_else_help = true)]
 pub struct Options {
-    /// Which of Spark's tools to run
-    tool: Tool,
-    /// The tool's own arguments, which `tender spark TOOL --help` lists. --queue names a pool
+    #[command(subcommand)]
+    invocation: Invocation,
+}
+
+/// A tool with its arguments. As subcommands, the tools can take `--help` while `tender spark` keeps its own.
+#[derive(Subcommand)]
+enum Invocation {
+    /// Run an application with spark-submit
+    Submit(Words),
+    /// Open pyspark, the Python shell
+    Pyspark(Words),
+    /// Open spark-shell, the Scala shell
+    Shell(Words),
+    /// Run queries with spark-sql
+    Sql(Words),
+}
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+struct Words {
+    /// The tool's own arguments
     #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
     words: Vec<String>,
 }
 
 /// Runs one of Spark's tools, or hands an application to the cluster, and gives the status to exit with.
 pub async fn run(options: Options, access: impl FnOnce() -> Result<Access, AccessError>) -> Result<ExitCode> {
-    let arguments = Arguments::parse(options.tool, options.words)?;
+    let (chosen, Words { words }) = match options.invocation {
+        Invocation::Submit(words) => (Tool::Submit, words),
+        Invocation::Pyspark(words) => (Tool::Pyspark, words),
+        Invocation::Shell(words) => (Tool::Shell, words),
+        Invocation::Sql(words) => (Tool::Sql, words),
+    };
+    let arguments = Arguments::parse(chosen, words)?;
     let spark = Installation::find()?;
     if arguments.is_inquiry() {
         return Err(tool(&spark, &arguments).as_std_mut().exec().into());
