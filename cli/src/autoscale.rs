@@ -89,7 +89,7 @@ fn describe(view: &AutoscaleView, all: bool) -> Result<()> {
     match view.mode {
         Mode::Off => writeln!(out, "Autoscaling is off; `tender autoscale apply FILE` turns it on.")?,
         Mode::DryRun => {
-            writeln!(out, "Autoscaling is in a dry run, so no worker is started or stopped. {next}")?
+            writeln!(out, "Autoscaling is in a dry run, so no worker is started or stopped. {next}")?;
         }
         Mode::On => writeln!(out, "Autoscaling is on. {next}")?,
     }

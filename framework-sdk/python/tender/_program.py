@@ -38,7 +38,8 @@ def flags(options: Mapping[str, object]) -> Iterator[str]:
 
 def failure(stderr: bytes) -> TenderError:
     """The error that the program has printed."""
-    return TenderError(stderr.decode(errors="replace").strip().removeprefix("error: ") or "the `tender` program has failed without a message")
+    message = stderr.decode(errors="replace").strip().removeprefix("error: ")
+    return TenderError(message or "the `tender` program has failed without a message")
 
 
 class Helper:
@@ -66,7 +67,8 @@ class Helper:
     def read(self) -> dict[str, Any]:
         """The next line. An error in its place, or the end, is raised."""
         line = self._output.readline()
-        message: dict[str, Any] = json.loads(line) if line else {"type": "closed", "why": "the `tender` program has ended"}
+        ended = {"type": "closed", "why": "the `tender` program has ended"}
+        message: dict[str, Any] = json.loads(line) if line else ended
         if message.get("type") == "closed":
             raise TenderError(message["why"].replace("--access FILE", "`cluster`"))
         return message

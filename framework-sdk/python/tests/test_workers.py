@@ -251,7 +251,8 @@ def test_a_forked_child_is_refused_and_harms_nothing(cluster, tmp_path):
         os.wait()
         print(pool.submit(abs, -1).result())
     """
-    assert run_script(tmp_path, source) == "this object was created before the process was forked; create a new one in this process\n1\n"
+    refusal = "this object was created before the process was forked; create a new one in this process"
+    assert run_script(tmp_path, source) == f"{refusal}\n1\n"
 
 
 @pytest.mark.parametrize(

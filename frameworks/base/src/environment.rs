@@ -17,7 +17,9 @@ pub fn portable() -> Vec<(String, String)> {
             _ if LOCAL_VARIABLES.contains(&name.as_str()) || name.starts_with(OWN_PREFIX) => {}
             Ok(value) => portable.push((name, value)),
             Err(_) => {
-                say(format_args!("the variable {name} is not passed to the tasks, as its value is not UTF-8"))
+                say(format_args!(
+                    "the variable {name} is not passed to the tasks, as its value is not UTF-8"
+                ));
             }
         }
     }

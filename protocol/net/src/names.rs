@@ -194,7 +194,9 @@ fn end_lookup(address: &str, outcome: io::Result<Vec<SocketAddr>>) {
     let failure = outcome.as_ref().err().map(ToString::to_string);
     match (&failure, record_of(address).failure) {
         (Some(failure), None) => {
-            info!("DNS cannot resolve {address} ({failure}); its last known address is used, if there is one")
+            info!(
+                "DNS cannot resolve {address} ({failure}); its last known address is used, if there is one"
+            );
         }
         (None, Some(_)) => info!("DNS resolves {address} again"),
         _ => {}

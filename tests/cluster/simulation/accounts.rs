@@ -204,7 +204,7 @@ fn totals(history: &Reader, now: Time) -> (Totals, bool) {
     let nothing_more = Unrecorded { now, frameworks: Vec::new(), warnings: Vec::new() };
     let report = history.usage(&UsageQuery::default(), &nothing_more).unwrap();
     let (of_claims, others): (Vec<_>, Vec<_>) =
-        report.warnings.iter().partition(|warning| warning.contains("what they held"));
+        report.warnings.iter().partition(|warning| warning.contains("had learnt their resources"));
     assert!(others.is_empty(), "{others:?}");
     let rows = || report.rows.iter().map(|row| &row.consumption);
     let held = rows().filter_map(|row| row.held.get(&Kind::Cpus)).sum();
