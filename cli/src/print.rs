@@ -25,7 +25,7 @@ pub(crate) type Column<T> = (&'static str, fn(&T) -> String);
 /// The choice between text for people and JSON for programs.
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Format {
-    /// Print JSON
+    /// Print JSON instead of text
     #[arg(long)]
     pub(crate) json: bool,
 }

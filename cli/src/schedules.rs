@@ -9,7 +9,8 @@ use tender_sdk::client::{Client, ScheduleView};
 use crate::print::{self, Column, Format, or_blank};
 
 pub(crate) async fn list(client: &Client, format: Format) -> Result<()> {
-    let schedules = Vec::from_iter(client.schedules().await?.iter().map(json::Schedule::from));
+    let (schedules, live) = (client.schedules().await?, client.frameworks(false).await?);
+    let schedules = Vec::from_iter(schedules.iter().map(|schedule| json::Schedule::new(schedule, &live)));
     let columns: &[Column<json::Schedule>] = &[
         ("ID", |schedule| schedule.id.clone()),
         ("NAME", |schedule| schedule.name.clone()),
@@ -19,7 +20,8 @@ pub(crate) async fn list(client: &Client, format: Format) -> Result<()> {
         ("NEXT", |schedule| or_blank(schedule.next.as_ref())),
         ("RUNS", |schedule| schedule.runs.to_string()),
         ("LAST", |schedule| or_blank(schedule.last_run.as_ref())),
-        ("STATE", |schedule| or_blank(schedule.fault.as_deref().or(schedule.last_state))),
+        ("STATUS", |schedule| or_blank(schedule.last_status)),
+        ("NOTE", |schedule| or_blank(schedule.fault.as_ref())),
     ];
     format.list(&schedules, columns, |schedule| schedule)
 }

@@ -20,28 +20,51 @@ const RECOVERY: Duration = Duration::from_secs(10);
 /// After so many crashes of a driver that has reported nothing, `--wait` gives up.
 const MAX_CRASHES: usize = 3;
 
+/// One service in the table.
+struct Row {
+    listed: json::Service,
+    age: String,
+    note: Option<String>,
+}
+
 pub(crate) async fn services(client: &Client, format: Format) -> Result<()> {
     let mut services = client.frameworks(false).await?;
     services.retain(|framework| framework.is_service);
-    let columns: &[Column<FrameworkView>] = &[
-        ("ID", |service| service.id.to_string()),
-        ("NAME", |service| service.name.to_string()),
-        ("USER", |service| service.user.to_string()),
-        ("POOL", |service| service.pool.to_string()),
-        ("STATUS", |service| json::Service::from(service).status.into()),
-        ("VERSION", |service| {
-            or_blank(json::Service::from(service).version.map(|number| format!("v{number}")))
+    let mut rows = Vec::new();
+    for service in &services {
+        rows.push(Row {
+            listed: service.into(),
+            age: age(service.submitted),
+            note: whole_note(client, service).await?,
+        });
+    }
+    let columns: &[Column<Row>] = &[
+        ("ID", |row| row.listed.id.clone()),
+        ("NAME", |row| row.listed.name.clone()),
+        ("USER", |row| row.listed.user.clone()),
+        ("POOL", |row| row.listed.pool.clone()),
+        ("STATUS", |row| row.listed.status.into()),
+        ("VERSION", |row| or_blank(row.listed.version.map(|number| format!("v{number}")))),
+        ("HEALTHY", |row| {
+            or_blank(
+                row.listed
+                    .healthy
+                    .zip(row.listed.count)
+                    .map(|(healthy, count)| format!("{healthy} / {count}")),
+            )
         }),
-        ("HEALTHY", healthy_of_count),
-        ("AGE", |service| age(service.submitted)),
-        ("NOTE", |service| or_blank(json::Service::from(service).note)),
+        ("AGE", |row| row.age.clone()),
+        ("NOTE", |row| or_blank(row.note.as_ref())),
     ];
-    format.list(&services, columns, json::Service::from)
+    format.list(&rows, columns, |row| &row.listed)
 }
 
-fn healthy_of_count(service: &FrameworkView) -> String {
-    let json::Service { healthy, count, .. } = service.into();
-    or_blank(healthy.zip(count).map(|(healthy, count)| format!("{healthy} / {count}")))
+/// A service's note. A scheduler can publish only a short one, so a reason for waiting is asked of the leader.
+async fn whole_note(client: &Client, service: &FrameworkView) -> Result<Option<String>> {
+    let note = service.report.get("note");
+    let is_waiting = note.is_some_and(|note| note.starts_with(report::WAITING));
+    let why = if is_waiting { client.why(service.id).await? } else { None };
+    Ok(why.map(|why| format!("{}{why}", report::WAITING)).or(note.map(Into::into)))
 }
 
 pub(crate) async fn addresses(client: &Client, name: Name, format: Format) -> Result<()> {

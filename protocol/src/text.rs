@@ -46,15 +46,17 @@ impl Display for HumanDuration {
 /// Parses a duration such as `90s` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     let too_long = || invalid!("the duration is too long");
-// humantime 2.4 can panic when it adds terms up, so it is given one at a time.
+    // humantime 2.4 can panic when it adds terms up, so it is given one at a time.
     let (mut sum, mut rest) = (Duration::ZERO, text);
     loop {
         let (term, later) = split_first_term(rest);
         #[expect(clippy::disallowed_methods, reason = "one term alone cannot make it panic")]
         let length = humantime::parse_duration(term).map_err(|error| match error {
-DurationError::NumberOverflow => too_long(),
-_ => invalid!("{text:?} is not a duration; write a number and a unit, as in 500ms, 30s, 10m, 2h or 7d"),
-})?;
+            DurationError::NumberOverflow => too_long(),
+            _ => invalid!(
+                "{text:?} is not a duration; write a number and a unit, as in 500ms, 30s, 10m, 2h or 7d"
+            ),
+        })?;
         sum = sum.checked_add(length).ok_or_else(too_long)?;
         if later.is_empty() {
             return Ok(sum);

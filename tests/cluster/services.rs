@@ -34,7 +34,7 @@ impl Scratch {
         )
     }
 
-    fn copies(&self, key: &str) -> Vec<String> {
+    fn replicas(&self, key: &str) -> Vec<String> {
         sorted(self.tasks(false).iter().map(|task| task[key].as_str().unwrap().to_owned())).collect()
     }
 
@@ -95,7 +95,7 @@ fn a_version_that_never_becomes_healthy_is_rolled_back_and_not_tried_again() {
     let scratch = Scratch::new();
     let _daemons = (scratch.master(""), scratch.agent("a1", &scratch.resources_with_ports("8")));
     scratch.apply(&scratch.web("'old'", "")).succeeds();
-    let copies = scratch.copies("id");
+    let replicas = scratch.replicas("id");
     let seen = scratch.under_load(|| {
         let broken = scratch.web("'broken'", "timeout = '2s'");
         scratch.apply(&broken).fails("v2 was rolled back: no new replica became healthy in 2s");
@@ -103,7 +103,7 @@ fn a_version_that_never_becomes_healthy_is_rolled_back_and_not_tried_again() {
         scratch.apply(&broken).fails("v2 was rolled back");
     });
     assert_eq!(seen, (3, set(["old"])));
-    until(|| scratch.copies("id"), copies);
+    until(|| scratch.replicas("id"), replicas);
     scratch.fails("tender service web.toml --detach --wait --retry", "v3 was rolled back");
 }
 
@@ -140,14 +140,14 @@ fn copies_are_spread_scaled_and_replaced_before_a_drain_stops_them() {
     };
     let _agents = [agent("a1", "a"), agent("a2", "a"), agent("b1", "b")];
     scratch.apply(&scratch.web("'up'", "")).succeeds();
-    assert_eq!(scratch.copies("agent"), ["a1", "a2", "b1"]);
+    assert_eq!(scratch.replicas("agent"), ["a1", "a2", "b1"]);
 
-    let kept = scratch.copies("id");
+    let kept = scratch.replicas("id");
     let drained = scratch.driver()["agent"].as_str().unwrap().to_owned();
     let by_rack = format!("spread = 'rack'\n{}", scratch.web("'up'", "").replace("count = 3", "count = 4"));
     scratch.apply(&by_rack).succeeds();
     assert_eq!(
-        (&scratch.copies("id")[..3], &scratch.copies("agent")[2..]),
+        (&scratch.replicas("id")[..3], &scratch.replicas("agent")[2..]),
         (&kept[..], &["b1", "b1"].map(String::from)[..])
     );
 
@@ -176,7 +176,7 @@ fn each_copy_keeps_its_volume_through_an_update() {
     until(|| scratch.read("old-0") + &scratch.read("old-1"), "old 0\nold 1\n");
     scratch.apply(&file("new")).succeeds();
     until(|| scratch.read("new-0") + &scratch.read("new-1"), "old 0\nnew 0\nold 1\nnew 1\n");
-    assert_eq!(scratch.copies("agent"), ["a1", "a2"]);
+    assert_eq!(scratch.replicas("agent"), ["a1", "a2"]);
 }
 
 #[test]
@@ -190,10 +190,10 @@ fn an_attached_service_is_taken_over_by_the_next_command_and_ends_with_ctrl_c() 
         service
     };
     let first = start(2);
-    let copies = scratch.copies("id");
+    let replicas = scratch.replicas("id");
     let mut second = start(1);
     first.succeeds();
-    until(|| scratch.copies("id"), &copies[..1]);
+    until(|| scratch.replicas("id"), &replicas[..1]);
     until(|| scratch.column("services", "state"), ["running"]);
     second.signal(Signal::INT);
     assert_eq!(second.exit_code(), 130);
@@ -215,14 +215,14 @@ fn a_missing_volume_costs_no_copy_and_an_update_that_is_overtaken_has_not_succee
     let (scratch, _daemons) = Scratch::with_cluster();
     let file = |more| format!("command = ['sleep', '600']\n{more}\n{QUICK}");
     scratch.apply(&file("")).succeeds();
-    let copies = scratch.copies("id");
+    let replicas = scratch.replicas("id");
     scratch.apply(&file("volumes = [{ name = 'absent' }]")).fails("has no volume absent");
 
     let never_healthy = scratch.apply(&file("health = { command = ['false'], grace = '10m' }"));
     never_healthy.await_log("updating");
     scratch.apply(&file("")).succeeds();
     never_healthy.fails("another file has been applied");
-    until(|| scratch.copies("id"), copies);
+    until(|| scratch.replicas("id"), replicas);
 
     let _namesake = scratch.sleepers("web", "");
     until(|| scratch.alive("web"), 1);
@@ -235,5 +235,5 @@ fn copies_avoid_an_agent_that_cannot_start_them() {
     let _unable = scratch.agent("a2", "--env PATH=/nowhere");
     scratch.apply(&format!("command = ['sleep', '600']\ncount = 3\n{QUICK}")).succeeds();
     scratch.apply(&format!("command = ['sleep', '601']\ncount = 3\n{QUICK}")).succeeds();
-    until(|| scratch.copies("agent"), ["a1"; 3]);
+    until(|| scratch.replicas("agent"), ["a1"; 3]);
 }

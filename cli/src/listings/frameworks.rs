@@ -20,16 +20,16 @@ use crate::print::{self, Column, Format, age, amount, or_blank, or_unknown};
 /// The flags of `tender frameworks`.
 #[derive(Args)]
 pub(crate) struct Options {
-    /// Add those that have ended
+    /// Also list the frameworks that have ended
     #[arg(long)]
     all: bool,
 
-    /// Only this user's
+    /// List only this user's frameworks
     #[arg(long)]
     user: Option<User>,
 
-    /// Only those that were live then or later: 2027-01-05, "2027-01-05 14:30", 14:30, yesterday or 7d, in local time.
-    /// It implies --all
+    /// List only the frameworks that were live at this time or later: 2027-01-05, "2027-01-05 14:30", 14:30, yesterday or
+    /// 7d, in local time. Implies --all
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     since: Option<When>,
 

@@ -10,7 +10,7 @@ use tender_api::{timestamp, usage};
 use tender_framework_base::say;
 use tender_sdk::client::views::{FrameworkState, FrameworkView, Step, TaskDetail, TaskView};
 use tender_sdk::client::{Client, TaskFilter};
-use tender_sdk::{AgentId, Error, Health, Name, TaskId, TaskState, User};
+use tender_sdk::{AgentId, Error, Name, TaskId, TaskState, User};
 
 use super::{cpu_time, peak_memory, start_of};
 use crate::print::{self, Column, Format, age, or_blank, or_unknown};
@@ -21,32 +21,32 @@ const COMMAND_WIDTH: usize = 40;
 /// The flags of `tender tasks`.
 #[derive(Args)]
 pub(crate) struct Options {
-    /// Add those that have ended
+    /// Also list the tasks that have ended
     #[arg(long)]
     all: bool,
 
-    /// Only those of this framework, by name or id
+    /// List only the tasks of this framework, by name or id
     #[arg(long)]
     framework: Option<Name>,
 
-    /// Only this user's
+    /// List only this user's tasks
     #[arg(long)]
     user: Option<User>,
 
-    /// Only those in this state, such as running. One that tasks end in, such as failed, implies --all
+    /// List only the tasks in this state, such as running. A final state, such as failed, implies --all
     #[arg(long)]
     state: Option<TaskState>,
 
-    /// Only those that were live then or later: 2027-01-05, "2027-01-05 14:30", 14:30, yesterday or 7d, in local time.
-    /// It implies --all
+    /// List only the tasks that were live at this time or later: 2027-01-05, "2027-01-05 14:30", 14:30, yesterday or
+    /// 7d, in local time. Implies --all
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     since: Option<When>,
 
-    /// Only those on this agent, by name or id. One that has left the cluster is found only by its id
+    /// List only the tasks on this agent, by name or id. An agent that has left the cluster needs its id
     #[arg(long)]
     agent: Option<Name>,
 
-    /// Only those whose name contains this
+    /// List only the tasks whose name contains this text
     #[arg(long, value_name = "TEXT")]
     name: Option<Name>,
 
@@ -185,11 +185,10 @@ fn name_or_id(name: Option<&Name>, id: impl ToString) -> String {
     name.map_or_else(|| id.to_string(), Name::to_string)
 }
 
+/// The task's state, and its status if that says more.
 fn state_text(task: &TaskView) -> String {
-    match task.health.filter(|&health| health != Health::Unchecked && task.state == TaskState::Running) {
-        Some(health) => format!("{}, {health}", task.state),
-        None => task.state.to_string(),
-    }
+    let (state, status) = (task.state.to_string(), json::task_status(task));
+    if status == state { state } else { format!("{state}, {status}") }
 }
 
 fn usage_text(task: &TaskView) -> Option<String> {

@@ -20,7 +20,11 @@ pub(crate) async fn main() -> Result<()> {
         (None, true) => Ok(()),
         (volume, false) => count(&scheduler, &mut events, volume).await,
     };
-    scheduler.finish().await?;
+    if outcome.is_ok() {
+        scheduler.finish().await?;
+    } else {
+        scheduler.fail(1).await?;
+    }
     outcome
 }
 

@@ -32,7 +32,7 @@ pub(crate) async fn main() -> Result<()> {
                     scheduler.want_more(demand, 1);
                 }
                 state if state.is_terminal() => {
-                    scheduler.finish().await?;
+                    scheduler.fail(1).await?;
                     bail!("{status}");
                 }
                 _ => {}

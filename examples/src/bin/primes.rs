@@ -23,7 +23,11 @@ pub(crate) async fn main() -> Result<()> {
     }
     let (scheduler, events) = Scheduler::connect(&Access::discover()?, Framework::new("primes")).await?;
     let primes = schedule(&scheduler, events).await;
-    scheduler.finish().await?;
+    if primes.is_ok() {
+        scheduler.finish().await?;
+    } else {
+        scheduler.fail(1).await?;
+    }
     println!("{} primes are below {LIMIT}", primes?);
     Ok(())
 }

@@ -68,7 +68,13 @@ impl Hints {
         let hint = match reason {
             Reason::CannotStart(_) => program.as_ref().or(file.as_ref()),
             Reason::Exited(NOT_FOUND) => inner_program.as_ref().or(file.as_ref()),
-            Reason::Exited(_) => file.as_ref().or(program.as_ref()),
+            // A program of that name has run, so the submitter's own matters only if it has more installed.
+            Reason::Exited(_) if let (None, Some(program)) = (file, program) => {
+                return Some(plain(&format!(
+                    "if the task lacked a package that you have installed: {program}"
+                )));
+            }
+            Reason::Exited(_) => file.as_ref(),
             Reason::MemoryLimit(_) => return Some("ask for more memory with --mem".into()),
             _ => None,
         };

@@ -18,6 +18,9 @@ pub const ROLLED_BACK: &str = "rolled-back";
 /// The file's version has failed, and there is none to return to.
 pub const FAILING: &str = "failing";
 
+/// How a note begins that gives the reason why replicas wait.
+pub const WAITING: &str = "waiting: ";
+
 /// How a service is doing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {

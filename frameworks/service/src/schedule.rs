@@ -211,7 +211,7 @@ impl ServiceScheduler {
         if replica.condition != Condition::Stopping
             && (status.state.is_terminal() || health == Some(Health::Unhealthy))
         {
-            say(format_args!("copy {}: {status}", replica_name(replica.index, replica.version)));
+            say(format_args!("replica {}: {status}", replica_name(replica.index, replica.version)));
         }
         if status.state.is_terminal() {
             let is_failure =
@@ -282,7 +282,7 @@ impl ServiceScheduler {
 
     /// The best explanation of why the service is not running as it should.
     fn diagnose(&self, trial: Trial) -> Option<String> {
-        let waiting = self.placer.cause_of_wait().map(|why| format!("waiting: {why}"));
+        let waiting = self.placer.cause_of_wait().map(|why| format!("{}{why}", report::WAITING));
         let timeout = humantime::format_duration(self.plan.rollout.timeout);
         let overdue = || format!("no new replica became healthy in {timeout}");
         let failure = self.last_failure.clone();

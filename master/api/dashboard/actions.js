@@ -70,21 +70,31 @@ export function confirm({ question, verb, content, toChange }) {
   const onsubmit = async (event) => {
     event.preventDefault();
     if (isSending) return;
+    const wanted = toChange(new FormData(event.currentTarget));
+    let complaint = "";
     isSending = true;
-    const isDone = await change(toChange(new FormData(event.currentTarget)), (why) =>
-      dialog.open ? draw(why) : toast("bad", why),
-    );
+    draw("");
+    const isDone = await change(wanted, (why) => {
+      complaint = why;
+    });
     isSending = false;
     if (isDone) dialog.close("done");
+    else if (dialog.open) draw(complaint);
+    else toast("bad", complaint);
   };
   /** @param {string} complaint */
   const draw = (complaint) => {
-    const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+    const cancel = h("button", { type: "button", onclick: () => dialog.close() }, isSending ? "Close" : "Cancel");
     const form = [
       h("h2", { id: "question" }, question),
       content,
       h("div.alerts", { role: "alert" }, complaint && notice("bad", complaint)),
-      h("div.tools", null, cancel, h("button.danger", null, verb)),
+      h(
+        "div.tools",
+        null,
+        cancel,
+        h("button.danger", { "aria-disabled": isSending && "true" }, isSending ? "Sending…" : verb),
+      ),
     ];
     render(dialog, h("form", { onsubmit }, form));
   };

@@ -35,14 +35,24 @@ export function mayActFor(owner) {
  */
 export async function signIn(secret) {
   const response = await request("POST", "sign-in", { secret });
-  localStorage.setItem(STORED, await response.text());
+  /** @type {[Session | null, Session]} */
+  const [old, next] = [session(), JSON.parse(await response.text())];
+  localStorage.setItem(STORED, JSON.stringify(next));
+  // A pass that is replaced could not be signed out later. Those that come from one link share their expiry.
+  const isReplaced = old && (old.token.id !== next.token.id || old.expires !== next.expires);
+  if (isReplaced) await endPass(old.pass).catch(() => {});
 }
 
 /** Has the masters end the pass. The browser forgets it at once, whether or not they can be reached. */
 export async function signOut() {
-  const secret = session()?.pass;
+  const pass = session()?.pass;
   forgetSession();
-  await request("POST", "sign-out", { secret }).catch((error) => {
+  if (pass) await endPass(pass);
+}
+
+/** @param {string} pass One that has ended already is no error. */
+async function endPass(pass) {
+  await request("POST", "sign-out", { secret: pass }).catch((error) => {
     if (!(error instanceof ApiError && error.status === 401)) throw error;
   });
 }
@@ -79,9 +89,12 @@ export async function request(method, route, { query = {}, body, secret = sessio
     method,
     headers: { Authorization: `Bearer ${secret}`, ...(body && { "Content-Type": "application/json" }) },
     body: JSON.stringify(body),
+    // A change goes on if the window is closed.
+    keepalive: method !== "GET",
     signal: signal ?? AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => {
-    throw new ApiError(0, "this master does not answer");
+    const doubt = method === "GET" || route === "sign-in" ? "" : "; the change may or may not have been made";
+    throw new ApiError(0, `this master does not answer${doubt}`);
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));

@@ -5,8 +5,10 @@ import { h } from "./dom.js";
 import { duration, moment } from "./format.js";
 import { name, notice } from "./widgets.js";
 
-/** Figures that are older than this are stale, even if no request has failed yet. It allows for a slow refresh. */
+/** Figures that are older than this are stale, even if no request has failed yet. */
 const FRESH_MS = 6000;
+/** The most that a page gets beyond that for being slow to load, as a search of the history is. */
+const MOST_ALLOWANCE_MS = 7000;
 const MASTERS_FRESH_MS = 30_000;
 
 /**
@@ -14,6 +16,8 @@ const MASTERS_FRESH_MS = 30_000;
  * @type {number | null}
  */
 let loadedAt = null;
+/** How much longer the figures count as fresh. They age through their own load, and through the next. */
+let allowanceMs = 0;
 /** Why the last load failed, if it did. */
 let trouble = "";
 /** @type {{askedAt: number, addresses: string[]}} */
@@ -22,6 +26,7 @@ const masters = { askedAt: 0, addresses: [] };
 /** @param {number} begunAt */
 export function noteLoad(begunAt) {
   loadedAt = begunAt;
+  allowanceMs = Math.min(MOST_ALLOWANCE_MS, 2 * (Date.now() - begunAt));
   trouble = "";
   if (begunAt - masters.askedAt > MASTERS_FRESH_MS) learnMasters();
 }
@@ -37,7 +42,7 @@ export function forgetLoads() {
 }
 
 export function isStale() {
-  return trouble !== "" || (loadedAt !== null && Date.now() - loadedAt > FRESH_MS);
+  return trouble !== "" || (loadedAt !== null && Date.now() - loadedAt > FRESH_MS + allowanceMs);
 }
 
 export function freshnessBadge() {
@@ -50,7 +55,7 @@ export function staleNotice() {
   if (!isStale()) return null;
   const others = masters.addresses.filter((address) => address !== location.host);
   return notice("bad", [
-    trouble || "This master is slow to answer, or has stopped.",
+    trouble || "This master has yet to answer.",
     loadedAt && ` The figures are from ${moment(loadedAt)}.`,
     " The page keeps trying.",
     others.length > 0 && [" You can also ask another master:", others.map((address) => [" ", masterLink(address)])],

@@ -13,6 +13,8 @@ const KEPT_BYTES = 256 * 1024;
 /** After this much, the reader skips to the end again, so that it never falls far behind a fast writer. */
 const BYTES_PER_REQUEST = 8 * KEPT_BYTES;
 const PAUSE_MS = 1000;
+/** A browser has six connections to a master for all its windows, and some must stay free for other requests. */
+const SLOTS = 4;
 // biome-ignore lint/suspicious/noControlCharactersInRegex: this is how a terminal's colours and movements begin
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
@@ -40,7 +42,7 @@ export function logs(task) {
   ];
 }
 
-/** A browser has only six connections to a master, for all its tabs. */
+/** Frees the slots of the logs that nobody can see. */
 export function stopUnseenLogs() {
   for (const [key, { element, stopper }] of followers) {
     if (element.isConnected && !document.hidden) continue;
@@ -86,12 +88,17 @@ async function follow(follower, task, stream) {
     follower.note = note;
     redraw();
   };
+  const read = async () => {
+    const query = { stream, follow: true, tail: KEPT_BYTES };
+    const response = await request("GET", path`tasks/${task}/logs`, { query, signal });
+    say("Following.");
+    return copy(response, element);
+  };
   while (!signal.aborted) {
     try {
-      const query = { stream, follow: true, tail: KEPT_BYTES };
-      const response = await request("GET", path`tasks/${task}/logs`, { query, signal });
-      say("Following.");
-      if (await copy(response, element)) {
+      const hasEnded = await inFreeSlot(read);
+      if (hasEnded === null) say("Other windows are following too many logs. Close or hide one of them.");
+      if (hasEnded) {
         say(element.hasChildNodes() ? "The task has ended." : "The task has ended, and wrote nothing here.");
         return;
       }
@@ -101,6 +108,25 @@ async function follow(follower, task, stream) {
     }
     await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   }
+}
+
+/**
+ * Does the work while it has one of the slots that all windows share, or gives null if none is free.
+ * @param {() => Promise<boolean>} work
+ * @returns {Promise<boolean | null>}
+ */
+async function inFreeSlot(work) {
+  // A page that a proxy serves over plain HTTP has no locks.
+  if (!navigator.locks) return work();
+  for (let slot = 0; slot < SLOTS; slot++) {
+    const outcome = await navigator.locks.request(
+      `tender.log.${slot}`,
+      { ifAvailable: true },
+      (lock) => lock && work(),
+    );
+    if (outcome !== null) return outcome;
+  }
+  return null;
 }
 
 /**

@@ -43,6 +43,8 @@ let shown = { key: "", title: "", draw: () => null };
 
 /** @type {string | undefined} */
 let shownAfter;
+/** The address that the page was loaded for, with its filters. */
+let shownAddress = "";
 let timer = 0;
 /** An answer to an earlier load must not replace that to a later one. */
 let loads = 0;
@@ -53,16 +55,11 @@ function draw() {
   render(
     document.getElementById("app") ?? document.body,
     signedIn
-      ? frame(signedIn, { key: shown.key, content: shown.draw(), isLeft: shown.key !== keyOf(currentRoute()) })
+      ? frame(signedIn, { key: shown.key, content: shown.draw(), isLeft: shownAddress !== location.hash })
       : signInPage(),
   );
   document.title = [signedIn ? shown.title : "Sign in", "Tender"].filter(Boolean).join(" · ");
   stopUnseenLogs();
-}
-
-/** @param {Route} route */
-function keyOf({ section, id }) {
-  return `${section}/${id}`;
 }
 
 async function load() {
@@ -70,11 +67,12 @@ async function load() {
   const turn = ++loads;
   const begunAt = Date.now();
   const route = currentRoute();
-  const key = keyOf(route);
+  const key = `${route.section}/${route.id}`;
   const isNew = key !== shown.key;
-  if (isNew) draw();
+  if (shownAddress !== location.hash) draw();
   const outcome = session() ? await open(route).catch((error) => ({ error })) : { error: null };
   if (turn !== loads) return;
+  shownAddress = location.hash;
   if ("draw" in outcome) {
     noteLoad(begunAt);
     shown = { key, ...outcome };

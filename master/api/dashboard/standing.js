@@ -14,14 +14,25 @@ export function isLive({ state }) {
 
 /** @param {Framework} framework */
 export function statusWithReason(framework) {
-  const { service, report } = framework;
-  const note = service && report.note ? h("small", null, name(sentence(report.note))) : reasonToWait(framework);
-  return [badge(framework.status), service && report.count && h("small", null, healthOf(report)), note];
+  const note = serviceNote(framework);
+  return [badge(framework.status), note && h("small", null, name(note)), reasonToWait(framework)];
 }
 
-/** @param {{healthy?: string | number | null, count?: string | number | null}} service */
-export function healthOf({ healthy, count: wanted }) {
-  return `${healthy} of ${wanted} healthy`;
+/**
+ * What a service says is wrong with it. Its own word on why it waits is cut short, and so gives way to the master's.
+ * @param {Framework} framework
+ */
+export function serviceNote({ service, report: { note }, why, status }) {
+  if (status === "unconfirmed") return "Some replicas are on an agent that is reconnecting.";
+  return service && note && !(why?.waiting && note.startsWith("waiting: ")) && sentence(note);
+}
+
+/**
+ * How many replicas a service reports as healthy, if it has reported.
+ * @param {Framework} framework
+ */
+export function healthOf({ service, report }) {
+  return service && report.count && `${report.healthy} of ${report.count} healthy`;
 }
 
 /**
@@ -36,12 +47,12 @@ export function reasonToWait({ why }) {
 
 /** @param {Framework} framework */
 export function finishedTasks({ id, finished }) {
-  return tasksLink(finished, { framework: id, state: "finished" });
+  return tasksLink(finished, { framework: id, state: "finished", show: "all" });
 }
 
 /** @param {Framework} framework */
 export function failedTasks({ id, failed }) {
-  return tasksLink(failed, failuresOf(id), "bad");
+  return tasksLink(failed, { ...failuresOf(id), show: "all" }, "bad");
 }
 
 /** @param {Framework} framework */
@@ -54,7 +65,7 @@ export function runningTasks({ id, running }) {
  * @param {string} framework
  */
 export function failuresOf(framework) {
-  return { framework, state: "failed,lost" };
+  return { framework, state: "failed,lost", drivers: "false" };
 }
 
 /**
@@ -64,7 +75,9 @@ export function failuresOf(framework) {
  */
 function tasksLink(tasks, filter, tone) {
   if (tasks === null) return unknown();
-  return tasks === 0 ? "0" : h("a", { href: href("tasks", "", filter), class: tone }, count(tasks));
+  return tasks === 0
+    ? "0"
+    : h("a", { href: href("tasks", "", { ...filter, drivers: "false" }), class: tone }, count(tasks));
 }
 
 /**

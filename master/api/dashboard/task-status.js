@@ -10,16 +10,7 @@ export function hasEnded({ state }) {
   return ENDED_STATES.includes(state);
 }
 
-/**
- * The health of a running task that is checked, and otherwise its state.
- * @param {Task} task
- */
-export function statusOf({ state, health }) {
-  return state === "running" && health && health !== "unchecked" ? health : state;
-}
-
 /** @param {Task} task */
-export function statusBadge(task) {
-  const status = statusOf(task);
-  return badge(status, status === task.state ? status : `${task.state}, ${status}`);
+export function statusBadge({ state, status }) {
+  return badge(status, status === state ? status : `${state}, ${status}`);
 }

@@ -4,7 +4,7 @@ import { memoryAgainstLimit } from "./cost.js";
 import { h } from "./dom.js";
 import { duration, moment } from "./format.js";
 import { href } from "./route.js";
-import { hasEnded, statusOf } from "./task-status.js";
+import { hasEnded } from "./task-status.js";
 import { badge, card, cssPercent, name } from "./widgets.js";
 
 /**
@@ -23,7 +23,7 @@ export function timeline({ rows, next }, now) {
   /** @param {ReturnType<typeof spanOf>} span */
   const line = ({ task, start, end, length }) => {
     const style = { "--from": cssPercent((start - first) / width), width: cssPercent((end - start) / width) };
-    const label = `${statusOf(task)},  ${length}, on ${task.agent}`;
+    const label = `${task.status},  ${length}, on ${task.agent}`;
     return h(
       "li",
       { key: task.id },
@@ -31,7 +31,7 @@ export function timeline({ rows, next }, now) {
       h(
         "div.track",
         { role: "img", title: label, "aria-label": label },
-        h("span", { "data-status": statusOf(task), style }),
+        h("span", { "data-status": task.status, style }),
       ),
       memoryAgainstLimit(task),
     );
@@ -46,7 +46,7 @@ export function timeline({ rows, next }, now) {
     h("div.x-axis", null, ticks),
     h("span", null, "Memory, of its limit"),
   );
-  const statuses = [...new Set(spans.map(({ task }) => statusOf(task)))].sort();
+  const statuses = [...new Set(spans.map(({ task }) => task.status))].sort();
   const extent = next && h("span.muted", null, `The latest ${spans.length} tasks`);
   return card(
     "Timeline",

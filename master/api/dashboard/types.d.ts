@@ -100,19 +100,6 @@ interface Why {
   after: { id: string; name: string }[];
 }
 
-interface Service {
-  id: string;
-  name: string;
-  user: string;
-  pool: string;
-  status: string;
-  version: number | null;
-  count: number | null;
-  healthy: number | null;
-  current: number | null;
-  note: string | null;
-}
-
 interface Address {
   address: string;
   task: string;
@@ -133,6 +120,7 @@ interface Schedule {
   last_run: string | null;
   last_started: string | null;
   last_state: string | null;
+  last_status: string | null;
   fault: string | null;
 }
 
@@ -151,8 +139,8 @@ interface Agent {
   id: string;
   name: string;
   host: string;
+  state: string;
   status: string;
-  connected: boolean;
   fault: string | null;
   deadline: string | null;
   total: Amounts;
@@ -186,7 +174,7 @@ interface Task extends Run {
   agent: string;
   agent_id: string;
   state: string;
-  health: string | null;
+  status: string;
   reason: string | null;
   resources: Amounts;
   usage: Amounts;

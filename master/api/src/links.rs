@@ -47,7 +47,9 @@ pub(super) struct Connection {
 
 /// The refusal for a request that needs a leader while there is none.
 pub(super) fn leaderless() -> Refusal {
-    Refusal::Unavailable("no master leads; most of the masters must be up and reach each other".into())
+    Refusal::Unavailable(
+        "there is no leader; a majority of the masters must be up and able to reach each other".into(),
+    )
 }
 
 /// Where a master that has bound this address reaches itself.

@@ -195,6 +195,7 @@ impl Reader {
             unlisted: *unlisted,
             original_pool: None,
             original_priority: None,
+            unconfirmed_replicas: 0,
         })
     }
 
@@ -278,6 +279,7 @@ fn is_better(known: &TaskView, record: &TaskRecord) -> bool {
 
 fn task_view(task: TaskRecord, row: &FrameworkRow) -> TaskView {
     TaskView {
+        is_unconfirmed: false,
         id: task.id,
         name: task.name,
         kind: task.kind,

@@ -265,7 +265,7 @@ pub struct Service {
     /// scheduler has reported one, this is its framework's state.
     pub state: String,
     /// How the service is doing, for people. It is the state, but `down` if a service that has served has no healthy
-    /// replica. Later releases may add words.
+    /// replica, and `unconfirmed` if a `running` one has replicas on an agent that is reconnecting. Later releases may add words.
     pub status: &'static str,
     pub version: Option<u32>,
     pub count: Option<u32>,
@@ -360,6 +360,7 @@ pub(crate) mod tests {
             unlisted: 2,
             original_pool: None,
             original_priority: None,
+            unconfirmed_replicas: 0,
         }
     }
 

@@ -36,7 +36,7 @@ pub use frameworks::{
 };
 pub use pools::{Policy, Pool, sort_as_tree};
 pub use schedules::Schedule;
-pub use status::{AGENT_STATUSES, Tone, agent_status, framework_status};
+pub use status::{AGENT_STATUSES, Tone, agent_status, framework_status, task_status};
 pub use tasks::{Task, TaskDetail, usage};
 
 /// Amounts of resources, by name. `mem` and `disk` are in MiB.

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use tender_protocol::messages::schedules::{ScheduleView, ScheduledRun};
-use tender_protocol::messages::views::FrameworkState;
+use tender_protocol::messages::views::{FrameworkState, FrameworkView};
 use utoipa::ToSchema;
 
-use super::{framework_state, text, timestamp};
+use super::{framework_state, framework_status, text, timestamp};
 
 /// A job that the masters submit again and again.
 #[derive(Serialize, ToSchema)]
@@ -33,14 +33,21 @@ pub struct Schedule {
     last_started: Option<String>,
     /// The latest run's state: `live`, and at the end as a framework's.
     pub last_state: Option<&'static str>,
+    /// The latest run's status, as a framework's.
+    pub last_status: Option<&'static str>,
     /// Why the run that was due last could not be submitted, if it could not.
     pub fault: Option<String>,
 }
 
-impl From<&ScheduleView> for Schedule {
-    fn from(schedule: &ScheduleView) -> Self {
+impl Schedule {
+    /// `live` has the live frameworks, in the order of their ids.
+    pub fn new(schedule: &ScheduleView, live: &[FrameworkView]) -> Self {
         let state = |run: ScheduledRun| {
             run.ending.map_or("live", |ending| framework_state(FrameworkState::Ended(ending)))
+        };
+        let status = |run: ScheduledRun| match live.binary_search_by_key(&run.id, |framework| framework.id) {
+            Ok(index) if run.ending.is_none() => framework_status(&live[index]),
+            _ => state(run),
         };
         Schedule {
             id: schedule.id.to_string(),
@@ -56,6 +63,7 @@ impl From<&ScheduleView> for Schedule {
             last_run: text(schedule.last_run.map(|run| run.id)),
             last_started: schedule.last_run.map(|run| timestamp(run.at)),
             last_state: schedule.last_run.map(state),
+            last_status: schedule.last_run.map(status),
             fault: schedule.fault.clone(),
         }
     }

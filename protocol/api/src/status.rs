@@ -3,7 +3,8 @@
 //! A `state` in the JSON says only where a thing is in its life, and programs rely on its values. A status also takes
 //! in what else is known, so a job that gets nothing is `waiting` although its state is `active`.
 
-use tender_protocol::messages::views::{AgentState, AgentView, FrameworkState, FrameworkView};
+use tender_protocol::messages::views::{AgentState, AgentView, FrameworkState, FrameworkView, TaskView};
+use tender_protocol::{Health, TaskState};
 
 use crate::{agent_state, framework_state};
 
@@ -13,6 +14,9 @@ pub const AGENT_STATUSES: [&str; 6] =
 
 /// The states that the scheduler of a service reports.
 const SERVICE_STATES: [&str; 6] = ["starting", "running", "updating", "degraded", "rolled-back", "failing"];
+
+/// The status of work on an agent that is reconnecting. It is presumed to run, but that is not known.
+const UNCONFIRMED: &str = "unconfirmed";
 
 /// How an agent is doing: its state, unless it is not connected and has yet to be given up.
 pub fn agent_status(agent: &AgentView) -> &'static str {
@@ -27,12 +31,26 @@ pub fn framework_status(framework: &FrameworkView) -> &'static str {
     service_status(framework).unwrap_or(if framework.pending > 0 { "waiting" } else { "active" })
 }
 
-/// What a service reports of itself. One that has served, and now has no healthy replica, is `down`.
+/// What a service reports of itself. One that has served, and now has no healthy replica, is `down`. Its scheduler does
+/// not learn that an agent is reconnecting, and so cannot vouch for the replicas there.
 fn service_status(framework: &FrameworkView) -> Option<&'static str> {
     let reported = |key| framework.report.get(key).filter(|_| framework.is_service);
-    let state = SERVICE_STATES.into_iter().find(|&state| reported("state") == Some(state))?;
     let serves_nothing = reported("healthy") == Some("0") && reported("count") != Some("0");
-    Some(if serves_nothing && !matches!(state, "starting" | "failing") { "down" } else { state })
+    Some(match SERVICE_STATES.into_iter().find(|&state| reported("state") == Some(state))? {
+        state @ ("starting" | "failing") => state,
+        _ if serves_nothing => "down",
+        "running" if framework.unconfirmed_replicas > 0 => UNCONFIRMED,
+        state => state,
+    })
+}
+
+/// How a task is doing: its state, unless its agent is reconnecting, or it runs and its health is checked.
+pub fn task_status(task: &TaskView) -> String {
+    match task.health {
+        _ if task.is_unconfirmed => UNCONFIRMED.into(),
+        Some(health) if task.state == TaskState::Running && health != Health::Unchecked => health.to_string(),
+        _ => task.state.to_string(),
+    }
 }
 
 /// What a status means for whoever looks after the thing. A later tone is more urgent.
@@ -64,7 +82,8 @@ impl Tone {
             Tone::Good => &["active", "healthy", "leader", "running", "up"],
             Tone::Wary => &[
                 "catching-up", "degraded", "disconnected", "drained", "draining", "held", "never-started", "preempted",
-                "queued", "reconnecting", "rolled-back", "staging", "starting", "stopping", "updating", "waiting",
+                "queued", "reconnecting", "rolled-back", "staging", "starting", "stopping", UNCONFIRMED, "updating",
+                "waiting",
             ],
             Tone::Bad => &[
                 "down", "failed", "failing", "faulty", "invalid", "lost", "timed-out", "unhealthy", "unreachable",

@@ -6,7 +6,7 @@ use tender_protocol::messages::views::{self, TaskView};
 use tender_protocol::{Amount, Kind, Reason};
 use utoipa::ToSchema;
 
-use super::{Amounts, number, text, timestamp, words};
+use super::{Amounts, number, task_status, text, timestamp, words};
 
 /// A task, an executor or a driver.
 #[derive(Serialize, ToSchema)]
@@ -26,6 +26,9 @@ pub struct Task {
     /// The task's state: `staging`, `running` or `unreachable`; and at the end `finished`, `failed`, `killed`,
     /// `invalid`, `never-started`, `lost` or `preempted`.
     state: String,
+    /// How the task is doing, for people. It is the state, but `unconfirmed` while the task's agent is reconnecting, and
+    /// otherwise the health of a running task that is checked. Later releases may add words.
+    status: String,
     /// The health of a live task: `unchecked`, `starting`, `healthy`, `unhealthy` or `stopping`.
     health: Option<String>,
     /// Why the task ended.
@@ -69,6 +72,7 @@ impl From<&TaskView> for Task {
             agent: text(task.agent_name.as_ref()).unwrap_or_else(|| task.agent.to_string()),
             agent_id: task.agent.to_string(),
             state: task.state.to_string(),
+            status: task_status(task),
             health: text(task.health),
             reason: text(task.reason.as_ref()),
             exit_code: if let Some(Reason::Exited(code)) = task.reason { Some(code) } else { None },

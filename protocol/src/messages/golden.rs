@@ -436,7 +436,7 @@ impl Samples {
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
             is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6),
             are_counts_partial: true, ended: Some(AT + WHILE), unlisted: 7, original_pool: Some(of("o")),
-            original_priority: Some(Priority::Low),
+            original_priority: Some(Priority::Low), unconfirmed_replicas: 8,
         };
         let pool = PoolView {
             path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),
@@ -451,7 +451,7 @@ impl Samples {
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
             agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
             launched: AT, usage: usage(), health: Some(Health::Healthy), user: Some(of("u")), command: past::command(),
-            gang: Some(TASK), wanted: Some(AT), ended: Some(AT + WHILE), cost: past::cost(),
+            gang: Some(TASK), wanted: Some(AT), ended: Some(AT + WHILE), cost: past::cost(), is_unconfirmed: true,
         };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };

@@ -201,6 +201,9 @@ pub struct FrameworkView {
     /// The priority that the framework asked for, if an operator has set another.
     #[since(2, optional)]
     pub original_priority: Option<Priority>,
+    /// For a service, how many of its live tasks are [unconfirmed](TaskView::is_unconfirmed).
+    #[since(2, optional)]
+    pub unconfirmed_replicas: u64,
 }
 
 /// A framework, with the runs of its driver.
@@ -373,6 +376,9 @@ pub struct TaskView {
     /// What the task has really used, once it has ended.
     #[since(2, optional)]
     pub cost: Cost,
+    /// Whether the task is live on an agent that is reconnecting, so that all this is only the last that was heard.
+    #[since(2, optional)]
+    pub is_unconfirmed: bool,
 }
 
 impl TaskView {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::units::{amounts, flag_value, span};
 use super::words::{Explanation, because};
 use super::{Contention, Precedence, Standing};
-use crate::{Amount, Name, PoolPath, Quantities};
+use crate::{Amount, FrameworkId, Name, PoolPath, Quantities};
 
 /// `shape` is empty for an open framework.
 pub(super) fn busy(shape: &Quantities, standing: &Standing) -> Explanation {
@@ -70,11 +70,11 @@ pub(super) fn held_for_another(
 ) -> Explanation {
     let remedy = match lends_for.and_then(flag_value) {
         Some(limit) => format!("with --max-time {limit} or less it would run there now"),
-        None => "it starts when that one has started, and there is room again".into(),
+        None => format!("it starts when {holder} has started, and there is room again"),
     };
     because(format!("the room on {agent} is held for {holder}, which is ahead of it"))
         .remedy(remedy)
-        .figure(format!("that one has gathered {} so far", amounts(held)))
+        .figure(format!("the hold has gathered {} so far", amounts(held)))
 }
 
 /// Adds when the framework starts, and when its pool may preempt, where those are known.
@@ -102,45 +102,47 @@ fn contended(standing: &Standing) -> Explanation {
             such_as(Some(standing))
         )),
         Contention::Behind { framework, name, user, within, why } => {
-            let (reason, remedy) = precedence(why);
+            let (reason, remedy) = precedence(why, *framework);
             let place = within.as_ref().map(|pool| format!(" in the pool {pool}")).unwrap_or_default();
-            because(format!("{user}'s {name} ({framework}) is ahead of it{place}, {reason}")).remedy(remedy)
+            because(format!("{name} ({framework}, of the user {user}) is ahead of it{place}, {reason}"))
+                .remedy(remedy)
         }
     }
 }
 
 /// What puts another framework ahead, and what would end that.
-fn precedence(why: &Precedence) -> (String, &'static str) {
+fn precedence(why: &Precedence, other: FrameworkId) -> (String, String) {
     match why {
         Precedence::Minimum(pool) => (
             format!("as the pool {pool} is below its minimum"),
-            "it can start as tasks end, once that minimum is met",
+            "it can start as tasks end, once that minimum is met".into(),
         ),
         Precedence::NoWeight(pool) => (
             format!("as the pool {pool} has no weight"),
-            "it gets only what nobody else wants, unless the policy gives that pool a weight",
+            "it gets only what nobody else wants, unless the policy gives that pool a weight".into(),
         ),
-        Precedence::Order(order) => (
-            format!("by {order} order"),
-            match order.as_str() {
-                "fifo" | "priority" => {
-                    "it can start once that one has all that it asks for, or with a higher priority"
-                }
-                _ => {
-                    "it can start once that one has all that it asks for, or if the policy sets another order"
-                }
-            },
-        ),
+        Precedence::Order(order) => {
+            let alternative = match order.as_str() {
+                "fifo" | "priority" => "with a higher priority",
+                _ => "if the policy sets another order",
+            };
+            (
+                format!("by {order} order"),
+                format!("it can start once {other} has all that it asks for, or {alternative}"),
+            )
+        }
         Precedence::Share => (
-            "as that one has less of its share".into(),
-            "it can start as tasks end, once the shares are even; a higher weight would give it more",
+            format!("as {other} has less of its share"),
+            "it can start as tasks end, once the shares are even; a higher weight would give it more".into(),
         ),
         Precedence::PastUse => (
             "by past use".into(),
-            "it can start as tasks end, once that one has caught up; past use fades by the policy's half_life",
+            format!(
+                "it can start as tasks end, once {other} has caught up; past use fades by the policy's half_life"
+            ),
         ),
         Precedence::Tie => {
-            ("as that one has waited longer".into(), "it can start as tasks end, after that one")
+            (format!("as {other} has waited longer"), format!("it can start as tasks end, after {other}"))
         }
     }
 }

@@ -87,11 +87,11 @@ impl Waiting {
             }
             Self::AgentFault { agent, why } => {
                 because(format!("no agent that could hold a task can start one at present; on {agent}: {why}"))
-                    .remedy("it starts when that is mended, or another agent joins")
+                    .remedy("it starts when that fault is over, or another agent joins")
             }
             Self::NoContainers { agent, why } => {
                 because(format!("no agent that could hold a task can run its container; on {agent}: {why}"))
-                    .remedy("it starts when that is mended and the agent restarted, or another agent joins")
+                    .remedy("it starts when that is fixed and the agent is restarted, or another agent joins")
             }
             Self::AgentsTooOld { agent, needed } => because(format!(
                 "it needs an agent of {}, and those that could hold it are older, such as {agent}",

@@ -120,15 +120,15 @@ impl Browser {
     /// The name of the theme's colour that the element's text has, such as `bad`.
     pub(super) fn tone(&mut self, selector: &str) -> Value {
         self.evaluate(&format!(
-"['good', 'wary', 'bad', 'accent', 'muted'].find((tone) => {{
+            "['good', 'wary', 'bad', 'accent', 'muted'].find((tone) => {{
                 const sample = document.body.appendChild(document.createElement('i'));
                 sample.style.color = `var(--${{tone}})`;
                 const [wanted, found] = [sample, document.querySelector({})].map((it) => getComputedStyle(it).color);
                 sample.remove();
                 return wanted === found;
             }})",
-json!(selector)
-))
+            json!(selector)
+        ))
     }
 
     /// Whether the element lies wholly within the window.

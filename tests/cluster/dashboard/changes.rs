@@ -38,7 +38,7 @@ fn a_new_pool_is_made_only_on_purpose_and_overrides_can_be_cleared() {
         [("job", "--pool own"), ("other", "--pool prod")].map(|(name, flags)| scratch.sleepers(name, flags));
     let settings = || scratch.columns("frameworks", &["pool", "priority"]).remove(0);
     let mut browser = signed_in(&scratch);
-    go_to(&mut browser, &scratch, "frameworks/fw-1");
+    go_to(&mut browser, "frameworks/fw-1");
     browser.focus("[aria-label='Pool of job']");
     browser.paste("prdo");
     browser.press("Enter");

@@ -53,7 +53,7 @@ fn usage_is_charted_linked_to_and_downloaded() {
     browser.await_text(".legend", "roomy0");
     assert_eq!(browser.count(".cursor"), 1);
 
-    go_to(&mut browser, &scratch, "usage?by=pool&period=1y&resource=mem");
+    go_to(&mut browser, "usage?by=pool&period=1y&resource=mem");
     browser.await_text(".chart-unit", "GiB-hours held");
     browser.await_text(".tabs [aria-current]", "Pools,Year,Memory");
     assert_eq!(legend_colours(&mut browser), colours);
@@ -106,7 +106,7 @@ fn a_sweep_is_shown_after_a_restart_and_its_command_to_no_viewer() {
     let _master = scratch.master("");
 
     let mut browser = signed_in(&scratch);
-    go_to(&mut browser, &scratch, "frameworks?show=all");
+    go_to(&mut browser, "frameworks?show=all");
     until(|| ["Finished", "Failed"].map(|title| column(&mut browser, title)), [json!(["2"]), json!(["1"])]);
     browser.focus("td.name a");
     browser.press("Enter");
@@ -126,7 +126,7 @@ fn a_sweep_is_shown_after_a_restart_and_its_command_to_no_viewer() {
     scratch.write("viewer.toml", scratch.ok("tender token create --viewer"));
     browser.open(scratch.ok("tender --access viewer.toml dashboard").trim());
     browser.await_text("header", "viewer");
-    go_to(&mut browser, &scratch, &format!("tasks/{}", task.as_str().unwrap()));
+    go_to(&mut browser, &format!("tasks/{}", task.as_str().unwrap()));
     browser.await_text("main", "The logs are private");
     assert_eq!(browser.count(".command"), 0);
 }
@@ -144,11 +144,11 @@ fn what_the_history_lacks_is_said_and_never_shown_as_zero() {
     amend_answers(&mut browser, &lacks);
     browser.await_text(".notice", "The disk is full.");
 
-    go_to(&mut browser, &scratch, "frameworks?show=all");
+    go_to(&mut browser, "frameworks?show=all");
     for title in ["Finished", "Failed"] {
         until(|| column(&mut browser, title), json!(["unknown"]));
     }
-    go_to(&mut browser, &scratch, "frameworks/fw-1");
+    go_to(&mut browser, "frameworks/fw-1");
     browser.await_text(".notice", "no details of 1,200 ended tasks");
     for fact in ["Ended", "Finished", "Failed", "CPU time of ended tasks", "Peak memory of an ended task"] {
         browser.await_text(".facts", &format!("{fact}unknown"));
@@ -167,7 +167,7 @@ fn a_part_of_what_was_used_is_not_shown_as_the_whole() {
     scratch.ok("tender run -- true");
     let mut browser = signed_in(&scratch);
     amend_answers(&mut browser, &json!({"running": 1, "cpu_seconds": 1, "peak_mem": 1}));
-    go_to(&mut browser, &scratch, "frameworks/fw-1");
+    go_to(&mut browser, "frameworks/fw-1");
     browser.await_text(".facts", "of what its ended tasks held");
 
     amend_answers(&mut browser, &json!({"kind": "driver", "cpu_seconds": 1, "peak_mem": 1}));
@@ -175,7 +175,7 @@ fn a_part_of_what_was_used_is_not_shown_as_the_whole() {
     browser.await_text(".facts", "CPU time of ended tasks1 s");
 
     amend_answers(&mut browser, &json!({"cpu_hours": 0, "is_cpu_incomplete": true}));
-    go_to(&mut browser, &scratch, "usage");
+    go_to(&mut browser, "usage");
     for title in ["CPU-hours used", "Used of held"] {
         until(|| column(&mut browser, title), json!(["unknown"]));
     }
@@ -191,7 +191,7 @@ fn a_listing_that_is_not_whole_says_so() {
             return name === 'x-warning' ? 'some are left out' : get.call(this, name);
         })(Headers.prototype.get)",
     );
-    go_to(&mut browser, &scratch, "frameworks?show=all&sort=failed");
+    go_to(&mut browser, "frameworks?show=all&sort=failed");
     browser.await_text(".notice", "Some are left out.");
 }
 

@@ -23,8 +23,15 @@ fn signed_in(scratch: &Scratch) -> Browser {
     browser
 }
 
-fn go_to(browser: &mut Browser, scratch: &Scratch, page: &str) {
-    browser.open(&format!("http://{}/#/{page}", scratch.address));
+/// Goes to another page. Until that has loaded, the old one is marked `aria-busy`.
+fn go_to(browser: &mut Browser, page: &str) {
+    let hash = json!(format!("#/{page}"));
+    browser.evaluate(&format!(
+        "location.hash === {hash} || new Promise((done) => {{
+            addEventListener('hashchange', () => done(), {{ once: true }});
+            location.hash = {hash};
+        }})"
+    ));
 }
 
 /// The texts below a title in the page's table, sorted.

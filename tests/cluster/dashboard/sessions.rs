@@ -19,8 +19,14 @@ fn figures_from_a_frozen_master_are_shown_as_stale_however_often_one_clicks() {
     browser.await_text(".freshness", "Live");
     // No request ever fails for being late, so only the age of the figures can turn the badge.
     browser.evaluate("AbortSignal.timeout = () => new AbortController().signal");
-    let refreshes = browser.urls.len();
-    until(|| browser.count("main") == 1 && browser.urls.len() > refreshes, true);
+    // The Overview asks for the masters at each refresh, so a second time shows that the first answers have come.
+    until(
+        || {
+            browser.count("main") == 1
+                && browser.urls.iter().filter(|url| url.ends_with("/masters")).count() > 2
+        },
+        true,
+    );
 
     masters.running[&0].signal(Signal::STOP);
     let mut sections = ["g p", "g o"].into_iter().cycle();
@@ -86,12 +92,23 @@ fn a_page_and_its_log_go_on_through_a_change_of_leader() {
 fn signing_out_ends_the_link_or_says_that_it_could_not() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
     let mut browser = Browser::start(&scratch);
-    let link = scratch.ok("tender dashboard");
-    browser.open(link.trim());
+    let [replaced, link] = [(); 2].map(|()| scratch.ok("tender dashboard"));
+    let status = |link: &str| {
+        let holder = Http::new(&scratch).with_token(link.trim().split_once("pass=").unwrap().1);
+        holder.send("GET agents", "").status
+    };
+    browser.open(replaced.trim());
     browser.await_text("h1", "Overview");
+    browser.open(&link.trim().replace("#/", "#/agents"));
+    browser.await_text("h1", "Agents");
+    assert_eq!([status(&replaced), status(&link)], [401, 200]);
+
+    master.signal(Signal::STOP);
     browser.activate("header button:last-child");
-    let holder = Http::new(&scratch).with_token(link.trim().split_once("pass=").unwrap().1);
-    until(|| holder.send("GET agents", "").status, 401);
+    browser.await_text("[role=alert]", "Signing out");
+    master.signal(Signal::CONT);
+    until(|| browser.text("[role=alert]"), "");
+    assert_eq!(status(&link), 401);
     browser.open(link.trim());
     browser.await_text("[role=alert]", "ended by signing out");
 

@@ -8,9 +8,9 @@ use crate::harness::{Scratch, until};
 
 /// Checks that each page comes to show the status, in this tone, in the element that is given with it.
 #[track_caller]
-fn shown(browser: &mut Browser, scratch: &Scratch, places: &[(&str, &str)], status: &str, tone: &str) {
+fn shown(browser: &mut Browser, places: &[(&str, &str)], status: &str, tone: &str) {
     for (page, selector) in places {
-        go_to(browser, scratch, page);
+        go_to(browser, page);
         let selector = format!("main:not([aria-busy]) {selector}[data-status={status}]");
         browser.await_text(&selector, status);
         assert_eq!(browser.tone(&selector), tone, "{page}");
@@ -29,15 +29,15 @@ fn a_service_whose_replicas_have_all_gone_is_down() {
     let mut browser = signed_in(&scratch);
     let places =
         [("services", "td .badge"), ("frameworks", "td .badge"), ("frameworks/fw-1", ".facts .badge")];
-    shown(&mut browser, &scratch, &places, "running", "good");
+    shown(&mut browser, &places, "running", "good");
     browser.await_text(".facts", "2 of 2 healthy");
     until(|| column(&mut browser, "Address"), json!(["127.0.0.1", "127.0.0.1"]));
 
     scratch.shell("rm up");
-    shown(&mut browser, &scratch, &places, "down", "bad");
+    shown(&mut browser, &places, "down", "bad");
     browser.await_text("main", "No replica is healthy");
-    shown(&mut browser, &scratch, &[("", ".tile a")], "down", "bad");
-    shown(&mut browser, &scratch, &[("tasks", "td .badge")], "unhealthy", "bad");
+    shown(&mut browser, &[("", ".tile a")], "down", "bad");
+    shown(&mut browser, &[("tasks", "td .badge")], "unhealthy", "bad");
     assert_eq!(browser.count("main [data-status=running]"), 0);
     assert_eq!([scratch.cells("services", "STATUS"), scratch.cells("frameworks", "STATUS")], [["down"]; 2]);
 }
@@ -47,10 +47,10 @@ fn a_service_whose_replicas_have_all_gone_is_down() {
 fn a_job_that_waits_says_so_and_its_whole_reason_fits_a_phone() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let _job = scratch.sleepers("large", "--cpus 64");
+    scratch.ok("tender run --schedule @yearly -- true");
     let mut browser = signed_in(&scratch);
     shown(
         &mut browser,
-        &scratch,
         &[("frameworks/fw-1", ".facts .badge"), ("frameworks", "td .badge")],
         "waiting",
         "wary",
@@ -64,19 +64,19 @@ fn a_job_that_waits_says_so_and_its_whole_reason_fits_a_phone() {
         browser.evaluate("(it => it.scrollHeight - it.clientHeight)(document.querySelector('.reason'))"),
         0
     );
-    for page in [
-        "",
-        "pools",
-        "frameworks",
-        "frameworks/fw-1",
-        "services",
-        "schedules",
-        "agents",
-        "agents/ag-1",
-        "tasks",
-        "scaling",
-    ] {
-        go_to(&mut browser, &scratch, page);
+    scratch.write("web.toml", "name = 'web'\ncommand = ['sleep', '600']\nresources = 'cpus:64'");
+    let _service = scratch.start("tender service web.toml");
+    until(|| scratch.ok("tender services").contains("the largest agent has 4 CPUs"), true);
+    go_to(&mut browser, "services");
+    browser.await_text("h1", "Services");
+    browser.await_text(".reason", "the largest agent has 4 CPUs");
+
+    scratch.ok("tender run -- true");
+    let of_one = ["frameworks/fw-3", "agents/ag-1", "tasks/fw-3.1.0"];
+    let listings =
+        ["", "pools", "frameworks", "services", "schedules", "agents", "tasks?show=all", "scaling", "usage"];
+    for page in listings.into_iter().chain(of_one) {
+        go_to(&mut browser, page);
         until(|| browser.count("main:not([aria-busy]) h1"), 1);
         let overflows =
             "[...document.querySelectorAll('html, .scroller')].some((it) => it.scrollWidth > it.clientWidth)";
@@ -90,14 +90,16 @@ fn an_agent_that_is_killed_is_not_active_or_said_to_be_in_service() {
     let scratch = Scratch::new();
     let _master = scratch.master("--agent-timeout 1h");
     let [killed, _other] = ["a1", "a2"].map(|name| scratch.agent(name, ""));
-    let _job = scratch.sleepers("job", "--constraint name=a1");
+    scratch.write("web.toml", "name = 'web'\ncommand = ['sleep', '600']\nconstraints = ['name=a1']");
+    let _service = scratch.start("tender service web.toml");
+    until(|| scratch.column("services", "status"), ["running"]);
     let task = scratch.running_task();
     scratch.ok("tender drain a1");
     drop(killed);
 
     let mut browser = signed_in(&scratch);
     let places = [("", ".tile a"), ("agents/ag-1", ".facts .badge"), ("agents", "td .badge")];
-    shown(&mut browser, &scratch, &places, "reconnecting", "wary");
+    shown(&mut browser, &places, "reconnecting", "wary");
     assert_eq!(browser.text(".heat-tiles [data-status=reconnecting]"), "a1reconnecting");
     browser.activate("[aria-label='Undo drain a1']");
     until(|| browser.text("#toasts"), "The drain of a1 is undone.");
@@ -108,7 +110,16 @@ fn an_agent_that_is_killed_is_not_active_or_said_to_be_in_service() {
     browser.await_text(".tile", "Agents active1 of 2");
     browser.activate(".tile a[data-status=reconnecting]");
     until(|| column(&mut browser, "Agent"), json!(["a1ag-1 · 127.0.0.1"]));
-    go_to(&mut browser, &scratch, &format!("tasks/{task}"));
+    until(|| scratch.column("services", "status"), ["unconfirmed"]);
+    let page = format!("tasks/{task}");
+    let places = [
+        ("services", "td .badge"),
+        ("frameworks/fw-1", ".card-top .badge"),
+        ("tasks", "td .badge"),
+        (&page, ".facts .badge"),
+    ];
+    shown(&mut browser, &places, "unconfirmed", "wary");
+    assert!(scratch.ok("tender tasks").contains("running, unconfirmed"));
     browser.await_text(".notice", "Its agent a1 is reconnecting");
 }
 

@@ -43,7 +43,7 @@ fn a_follower_answers_also_across_an_election_and_tells_when_it_is_alone() {
         ["/healthz", "/readyz"].map(|path| viewer.send(&format!("GET {path}"), "").status),
         [200, 503]
     );
-    viewer.refuses("GET agents", "", 503, "most of the masters must be up");
+    viewer.refuses("GET agents", "", 503, "a majority of the masters must be up");
 }
 
 #[test]

@@ -318,9 +318,10 @@ impl Allocator {
             self.holds.steps_taken += agents;
         }
         // Where tasks are sure to end, their room must not go to others that might never. Borrowers count from their
-// offer on, or a hold that has lent everything would be dropped, and would never learn that it has stalled.
-let is_sure_to_gain = |account: &Account| !account.ends.is_empty() || !self.offered_on_loan(account).is_empty();
-let has_ends = |agent| self.ledger.account(agent).is_some_and(is_sure_to_gain);
+        // offer on, or a hold that has lent everything would be dropped, and would never learn that it has stalled.
+        let is_sure_to_gain =
+            |account: &Account| !account.ends.is_empty() || !self.offered_on_loan(account).is_empty();
+        let has_ends = |agent| self.ledger.account(agent).is_some_and(is_sure_to_gain);
         !self.within_reach(id, &hold.capacity.places).is_empty() || hold.capacity.agents().any(has_ends)
     }
 

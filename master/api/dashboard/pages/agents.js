@@ -166,8 +166,8 @@ function columns(kinds) {
 }
 
 /** @param {Agent} agent */
-function drainNote({ status, deadline }) {
-  return deadline && status !== "drained" && h("small", null, `drain ends at ${moment(deadline)}`);
+function drainNote({ state, deadline }) {
+  return deadline && state === "draining" && h("small", null, `drain ends at ${moment(deadline)}`);
 }
 
 /**

@@ -15,6 +15,7 @@ import {
   isLive,
   ownPage,
   runningTasks,
+  serviceNote,
   shareMeter,
 } from "../standing.js";
 import { timeline } from "../timeline.js";
@@ -45,7 +46,7 @@ export async function framework({ id }) {
   const [it, summary] = await Promise.all([get(path`frameworks/${id}`), get("summary")]);
   const [tasks, failure, addresses] = await Promise.all([
     latestTasks({ framework: it.id, all: true, limit: CHARTED }, "There is no record of any."),
-    it.failed === 0 ? null : latestFailure(it),
+    it.failed === 0 ? null : someFailure(it),
     it.service && isLive(it) ? addressesOf(it.id) : null,
   ]);
   const kill = killButton(path`frameworks/${it.id}`, it.name, "All its tasks end with it.");
@@ -76,10 +77,11 @@ export async function framework({ id }) {
  * Why the framework has its status, where that is known.
  * @param {FrameworkDetail} framework
  */
-function explanation({ status, why, service, report, cancelled_by: cause, driver_runs: runs }) {
+function explanation(framework) {
+  const { status, why, cancelled_by: cause, driver_runs: runs } = framework;
   if (cause) return notice("wary", ["It never ran, since ", link("frameworks", cause, cause), " did not succeed."]);
-  if (service && report.note) return statusNotice(status, name(sentence(report.note)));
-  if (why?.waiting) return statusNotice(status, name(why.reason));
+  const reasons = [serviceNote(framework), why?.waiting && why.reason].filter(Boolean).join(" ");
+  if (reasons) return statusNotice(status, name(reasons));
   const driver = runs.at(-1);
   if (status !== "failed" || !driver) return null;
   const end = driver.reason && `Its driver has ended: ${driver.reason}. `;
@@ -87,30 +89,24 @@ function explanation({ status, why, service, report, cancelled_by: cause, driver
 }
 
 /** @param {Framework} framework */
-async function latestFailure({ id }) {
+async function someFailure({ id }) {
   /** @type {Listing<Task>} */
   const { rows } = await list("tasks", { ...failuresOf(id), sort: "newest", limit: 1 });
-  return rows.find((task) => task.kind !== "driver");
+  return rows.at(0);
 }
 
 /**
  * @param {Framework} framework
- * @param {Task} latest
+ * @param {Task} example
  */
-function failureNotice(framework, latest) {
-  const { id, failed, status } = framework;
-  const all = h(
-    "a",
-    { href: href("tasks", "", failuresOf(id)) },
-    failed === null ? "Some tasks" : plural(failed, "task"),
-  );
-  const cause = sentence(latest.reason ?? latest.state);
+function failureNotice({ id, failed, status }, example) {
+  const target = href("tasks", "", { ...failuresOf(id), show: "all" });
   return notice(status === "failed" ? "bad" : "wary", [
-    all,
-    " failed. The latest is ",
-    link("tasks", latest.id, latest.id),
+    h("a", { href: target }, failed === null ? "Some tasks" : plural(failed, "task")),
+    failed === 1 ? " failed. It is " : " failed. One of them is ",
+    link("tasks", example.id, example.id),
     ": ",
-    name(cause),
+    name(sentence(example.reason ?? example.state)),
   ]);
 }
 
@@ -128,7 +124,7 @@ function factsOf(it, total, tasks) {
   );
   return [
     ["Status", badge(it.status)],
-    ["Replicas", it.service && it.report.count && healthOf(it.report)],
+    ["Replicas", healthOf(it)],
     [
       "Version",
       it.service && it.report.version && [it.report.version, h("small", null, `${it.report.current} up to date`)],

@@ -54,10 +54,10 @@ function columns(now) {
 }
 
 /** @param {Schedule} schedule */
-function lastRun({ last_run: run, last_state: state, last_started: started, fault }) {
+function lastRun({ last_run: run, last_status: status, last_started: started, fault }) {
   return [
-    run && state
-      ? [badge(state), " ", link("frameworks", run, run), h("small", null, "submitted ", time(started))]
+    run && status
+      ? [badge(status), " ", link("frameworks", run, run), h("small", null, "submitted ", time(started))]
       : h("span.muted", null, "none yet"),
     fault && h("small.bad", null, "The run that was due last was left out. ", name(sentence(fault))),
   ];

@@ -2,25 +2,25 @@
 
 import { ApiError, list, messageOf, path } from "../api.js";
 import { h } from "../dom.js";
-import { sentence } from "../format.js";
+import { ratio, sentence } from "../format.js";
 import { href } from "../route.js";
-import { healthOf } from "../standing.js";
-import { badge, bar, card, empty, heading, link, name, noRows, pager, table } from "../widgets.js";
+import { healthOf, statusWithReason } from "../standing.js";
+import { bar, card, empty, heading, link, name, noRows, pager, table } from "../widgets.js";
 
 const ROWS = 100;
 const ADDRESSES = 50;
 
-/** @type {import("../widgets.js").Column<Service>[]} */
+/** @type {import("../widgets.js").Column<Framework>[]} */
 const COLUMNS = [
   { title: "Service", class: "name", cell: (row) => [link("frameworks", row.id, row.name), h("small", null, row.id)] },
   {
     title: "Status",
     class: "prose",
-    cell: (row) => [badge(row.status), row.note && h("small", null, name(sentence(row.note)))],
+    cell: statusWithReason,
   },
   { title: "Replicas", class: "wide", cell: replicas },
-  { title: "Up to date", class: "number", cell: (row) => row.current ?? "–" },
-  { title: "Version", class: "number", cell: (row) => row.version ?? "–" },
+  { title: "Up to date", class: "number", cell: (row) => row.report.current ?? "–" },
+  { title: "Version", class: "number", cell: (row) => row.report.version ?? "–" },
   { title: "User", cell: (row) => name(row.user) },
   { title: "Pool", cell: (row) => h("a", { href: href("frameworks", "", { pool: row.pool }) }, name(row.pool)) },
 ];
@@ -35,8 +35,8 @@ const ADDRESS_COLUMNS = [
 
 /** @type {Page} */
 export async function services({ query: { after } }) {
-  /** @type {Listing<Service>} */
-  const listing = await list("services", { after, limit: ROWS });
+  /** @type {Listing<Framework>} */
+  const listing = await list("frameworks", { service: true, why: true, after, limit: ROWS });
   const none = empty(
     "No services",
     "A service keeps replicas of a program running, as its file describes.",
@@ -74,10 +74,10 @@ export async function addressesOf(service) {
     card("Addresses of healthy replicas", more, rows.length ? table(ADDRESS_COLUMNS, rows, (row) => row.task) : none);
 }
 
-/** @param {Service} service */
+/** @param {Framework} service */
 function replicas(service) {
-  const { id, healthy, count: wanted } = service;
-  if (healthy === null || wanted === null) return h("span.muted", null, "not reported");
-  const text = h("a", { href: href("tasks", "", { framework: id }) }, healthOf(service));
-  return h("div.meter", null, text, bar(wanted > 0 ? healthy / wanted : 0));
+  const { id, report } = service;
+  if (!healthOf(service)) return h("span.muted", null, "not reported");
+  const text = h("a", { href: href("tasks", "", { framework: id, drivers: "false" }) }, healthOf(service));
+  return h("div.meter", null, text, bar(ratio(Number(report.healthy), Number(report.count))));
 }

@@ -7,6 +7,7 @@ import { redraw, reload } from "../route.js";
 import { notice } from "../widgets.js";
 
 let complaint = "";
+let isSigningOut = false;
 
 /** @param {unknown} error */
 export function explainSignOut(error) {
@@ -18,6 +19,7 @@ export async function leave() {
   const expires = Date.parse(session()?.expires ?? "");
   const ending = signOut();
   complaint = "";
+  isSigningOut = true;
   reload();
   try {
     await ending;
@@ -26,8 +28,9 @@ export async function leave() {
       `This browser has forgotten its pass, but the masters could not end it. ${sentence(messageOf(error))}`,
       `The link that you signed in with works until ${dayAndTime(expires)}, unless an operator revokes its token.`,
     ].join(" ");
-    redraw();
   }
+  isSigningOut = false;
+  redraw();
 }
 
 /**
@@ -69,7 +72,12 @@ export function signInPage() {
         "Or paste a token, or a whole access file",
         h("input", { name: "token", type: "password", required: true, autofocus: true, autocomplete: "off" }),
       ),
-      h("div", { role: "alert" }, complaint && notice("bad", complaint)),
+      h(
+        "div",
+        { role: "alert" },
+        isSigningOut && notice("wary", "Signing out. The pass is valid until the masters have answered."),
+        complaint && notice("bad", complaint),
+      ),
       h("button.primary", null, "Sign in"),
     ),
   );

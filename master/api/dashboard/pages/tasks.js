@@ -8,7 +8,7 @@ import { choice, menuFilter, tabs, textFilter } from "../filters.js";
 import { sentence } from "../format.js";
 import { logs } from "../log.js";
 import { href } from "../route.js";
-import { ENDED_STATES, hasEnded, LIVE_STATES, statusBadge, statusOf } from "../task-status.js";
+import { ENDED_STATES, hasEnded, LIVE_STATES, statusBadge } from "../task-status.js";
 import {
   badge,
   card,
@@ -20,7 +20,6 @@ import {
   link,
   name,
   noRows,
-  notice,
   pager,
   statusNotice,
   table,
@@ -62,13 +61,13 @@ const COLUMNS = [
 ];
 
 /** @type {Page} */
-export async function tasks({ query: { framework, agent, name: part, state, after } }) {
+export async function tasks({ query: { framework, agent, name: part, state, drivers, after } }) {
   const all = choice("show", ["live", "all"]) === "all";
   // Names need not be unique, so a name stands for every framework that has it, or has it as a part.
   const which = FRAMEWORK_ID.test(framework ?? "") ? { framework } : { search: framework };
   /** @type {[Listing<Task>, Summary | null]} */
   const [listing, summary] = await Promise.all([
-    list("tasks", { ...which, agent, name: part, state, all, after, sort: "newest", limit: ROWS }),
+    list("tasks", { ...which, agent, name: part, state, drivers, all, after, sort: "newest", limit: ROWS }),
     all || state ? get("summary") : null,
   ]);
   const none = empty(
@@ -124,13 +123,13 @@ export async function task({ id }) {
   /** @type {TaskDetail} */
   const it = await get(path`tasks/${id}`);
   const isOwn = mayActFor(session()?.token.kind === "user" ? await ownerOf(it) : undefined);
-  const doubt = hasEnded(it) ? null : await doubtAbout(it);
+
   const kill = killButton(path`tasks/${it.id}`, it.id, "It gets SIGTERM, and SIGKILL after its grace period.");
   const output = () =>
     isOwn ? logs(it.id) : empty("The logs are private", "Only the task's user and operators can read them.");
   const draw = () => [
     heading(it.id, ["Task", it.name && [" named ", name(it.name)]], isOwn && !hasEnded(it) && kill),
-    doubt,
+
     cause(it),
     h(
       "div.card",
@@ -158,29 +157,21 @@ export async function task({ id }) {
 }
 
 /**
- * Why a task has not succeeded, or is not healthy.
+ * Why a task has not succeeded, or is not known to be well.
  * @param {TaskDetail} task
  */
 function cause(task) {
   const reason = task.reason ?? task.history.at(-1)?.reason;
-  const status = statusOf(task);
+  const { status, agent, agent_id: id } = task;
+  if (status === "unconfirmed") {
+    return statusNotice(status, [
+      "Its agent ",
+      link("agents", id, agent),
+      " is reconnecting, so this is only the last that was heard of the task.",
+    ]);
+  }
   if (!reason || !(hasEnded(task) ? status !== "finished" : status === "unhealthy")) return null;
   return statusNotice(status, [h("strong", null, sentence(status)), " ", name(sentence(reason))]);
-}
-
-/**
- * Says so if the master has only old news of a live task.
- * @param {Task} task
- */
-async function doubtAbout({ agent, agent_id: id }) {
-  /** @type {Agent | null} */
-  const it = await get(path`agents/${id}`).catch((error) => (isOfInput(error) ? null : Promise.reject(error)));
-  if (!it || it.connected) return null;
-  return notice("wary", [
-    "Its agent ",
-    link("agents", id, agent),
-    ` is ${it.status}, so this is only the last that was heard of the task.`,
-  ]);
 }
 
 /**

@@ -190,7 +190,7 @@ struct GoneOptions {
     forget_volumes: bool,
 }
 
-/// Give an agent up for good: its tasks are lost, and it cannot come back
+/// Remove an agent permanently: its tasks are lost, and it cannot come back
 #[utoipa::path(delete, path = "/api/v1/agents/{agent}", tag = "agents", params(NameOrId, GoneOptions), responses((status = NO_CONTENT)))]
 async fn mark_agent_gone(
     caller: Caller,
@@ -201,7 +201,7 @@ async fn mark_agent_gone(
     if !options.forget_volumes
         && reservations::all_volumes(&caller).await?.iter().any(|(volume, _)| volume.agent == agent.id)
     {
-        let advice = "to give them up too, add forget_volumes=true";
+        let advice = "to remove the agent and lose them, add forget_volumes=true";
         return Err(Problem::new(StatusCode::CONFLICT, format!("{} has volumes; {advice}", agent.name)));
     }
     caller.execute(Request::MarkGone(agent.id)).await

@@ -52,6 +52,8 @@ struct Filter {
     since: Option<Text<When>>,
     /// If true, only frameworks that have pending tasks or no scheduler. If false, only the others.
     waiting: Option<bool>,
+    /// If true, only services. If false, only the others.
+    service: Option<bool>,
     /// A part of the id, name, user or pool, in any case.
     search: Option<String>,
     /// The order of the rows; by default, by id. Numbers have the largest first. `share` is a framework's largest
@@ -88,18 +90,28 @@ struct Selection {
     user: Option<User>,
     since: Option<Time>,
     waiting: Option<bool>,
+    service: Option<bool>,
     search: Search,
 }
 
 impl Selection {
     fn new(filter: Filter) -> Result<Self, Problem> {
-        let Filter { all, state, pool, user, since, waiting, search, .. } = filter;
+        let Filter { all, state, pool, user, since, waiting, service, search, .. } = filter;
         let states = [LIVE_STATES, ENDED_STATES];
         let state = state.map(|state| one_of(states.as_flattened(), &state)).transpose()?;
         let since = since.map(|Text(since)| since.start(Clock::start().now(), &TimeZone::UTC));
         let ended_too = state.map_or(all || since.is_some(), |state| ENDED_STATES.contains(&state))
             && waiting != Some(true);
-        Ok(Selection { ended_too, state, pool, user, since, waiting, search: Search::new(search.as_deref()) })
+        Ok(Selection {
+            ended_too,
+            state,
+            pool,
+            user,
+            since,
+            waiting,
+            service,
+            search: Search::new(search.as_deref()),
+        })
     }
 
     /// Whether a framework is selected, but for `since`, which the leader applies.
@@ -109,6 +121,7 @@ impl Selection {
             && self.pool.as_ref().is_none_or(|above| pool.is_within(above))
             && self.user.as_ref().is_none_or(|wanted| user == wanted)
             && self.waiting.is_none_or(|waiting| waiting == is_waiting(view))
+            && self.service.is_none_or(|service| service == view.is_service)
             && self.search.is_in(|| [id.to_string(), name.to_string(), user.to_string(), pool.to_string()])
     }
 

@@ -30,7 +30,8 @@ struct NameOrId(
 #[utoipa::path(get, path = "/api/v1/schedules", tag = "frameworks", params(Paging), responses((status = OK, body = [Schedule])))]
 async fn list_schedules(caller: Caller, paging: Paging) -> Result<Listing<Schedule>, Problem> {
     let schedules = all_pages!(caller, |after| Request::Schedules(after) => Schedules)?;
-    Ok(paging.by_id(schedules, |schedule| schedule.id)?.map(|schedule| Schedule::from(&schedule)))
+    let live = caller.frameworks(false).await?;
+    Ok(paging.by_id(schedules, |schedule| schedule.id)?.map(|schedule| Schedule::new(&schedule, &live)))
 }
 
 /// End a schedule, and kill its live runs

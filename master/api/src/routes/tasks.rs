@@ -43,6 +43,8 @@ struct Filter {
     framework: Option<Name>,
     /// A part of the name of the tasks' framework, in any case.
     search: Option<String>,
+    /// If false, leave drivers out, as a framework's counts of tasks do.
+    drivers: Option<bool>,
     /// Only this user's tasks.
     #[param(value_type = Option<String>)]
     user: Option<User>,
@@ -75,6 +77,7 @@ struct Selection {
     /// The leader takes one state at a time, or `None` for any.
     states: Vec<Option<TaskState>>,
     search: Search,
+    drivers_too: bool,
 }
 
 impl Selection {
@@ -98,7 +101,7 @@ impl Selection {
             let (first_id, last_id) = TaskId::all_of(next.framework).into_inner();
             *next = if self.filter.is_reversed { first_id } else { last_id };
         }
-        page.rows.retain(|task| self.is_sought(task));
+        page.rows.retain(|task| self.is_sought(task) && (self.drivers_too || !task.id.is_driver()));
         Ok(page)
     }
 
@@ -116,6 +119,8 @@ fn parse_states(list: Option<&str>) -> Result<Vec<Option<TaskState>>, Problem> {
             states.push(state);
         }
     }
+    // The live states are asked for first, so that a task that ends meanwhile is still found.
+    states.sort_by_key(|state| state.is_some_and(TaskState::is_terminal));
     Ok(states)
 }
 
@@ -131,7 +136,6 @@ async fn list_tasks(
         ended_too: given.all || given.since.is_some(),
         user: given.user,
         since: given.since.map(|Text(since)| since.start(Clock::start().now(), &TimeZone::UTC)),
-
         name: given.name,
         is_reversed: given.sort.is_some(),
         ..TaskFilter::default()
@@ -143,14 +147,19 @@ async fn list_tasks(
         filter.agent = Some(match (caller.find_agent(name.clone()).await, name.as_str().parse()) {
             // The history still has the tasks of an agent that has left.
             (Err(_), Ok(id))
-                if states.iter().any(|state| state.map_or(filter.ended_too, TaskState::is_terminal)) =>
+                if states.iter().any(|&state| TaskFilter { state, ..filter.clone() }.admits_ended()) =>
             {
                 id
             }
             (found, _) => found?.id,
         });
     }
-    let selection = Selection { filter, states, search: Search::new(given.search.as_deref()) };
+    let selection = Selection {
+        filter,
+        states,
+        search: Search::new(given.search.as_deref()),
+        drivers_too: given.drivers != Some(false),
+    };
     let page_after = |after| selection.page_after(&caller, after);
     Ok(paging.search(page_after, |task: &TaskView| task.id).await?.map(|task| Task::from(&task)))
 }

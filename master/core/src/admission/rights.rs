@@ -1,5 +1,7 @@
 //! Who may ask for what.
 
+use std::time::Duration;
+
 use tender_protocol::messages::attach::Attach;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::secrets::SecretsRequest;
@@ -132,8 +134,10 @@ pub(crate) fn create_token(digest: Digest, rights: Rights, now: Time) -> Result<
 
 /// The command that ends one of the passes of the session's token.
 pub(crate) fn sign_out(view: &View<'_>, session: SessionId, expires: Time) -> Result<Command, Refusal> {
-    // Enough sign-outs in the far future would end all the token's passes until then. Masters' clocks can differ.
-    if expires > view.now + 2 * limits::PASS_LIFE {
+    /// How far ahead of the leader's the clock may be of the master that has made the pass.
+    const SKEW: Duration = Duration::from_secs(1800);
+    // Enough sign-outs in the far future would end all the token's passes until then.
+    if expires > view.now + limits::PASS_LIFE + SKEW {
         return Err(Refusal::Invalid("no pass lasts that long; check the masters' clocks".into()));
     }
     Ok(Command::SignOut(view.sessions.token(session)?.0, expires))

@@ -14,6 +14,7 @@ use tender_protocol::{
     AgentId, Amount, Cost, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
 };
 
+use super::tasks::unconfirmed_tasks;
 use crate::cluster::View;
 use crate::controllers::Controllers;
 use crate::state::StoredFramework;
@@ -109,6 +110,8 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
     };
     let report = view.allocator.framework(id, view.now);
     let (spec, counts) = (framework.spec(), view.tasks.counts_of(id));
+    let original_pool = (framework.pool != spec.pool).then(|| framework.pool.clone());
+    let original_priority = (framework.priority != spec.priority).then_some(framework.priority);
     FrameworkView {
         id,
         name: spec.name,
@@ -129,8 +132,9 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
         ended: framework.ended,
         are_counts_partial: !view.tasks.has_seen_all_of(id),
         unlisted: 0,
-        original_pool: framework.moved_to.is_some().then(|| framework.pool.clone()),
-        original_priority: framework.reprioritised.map(|_| framework.priority),
+        original_pool,
+        original_priority,
+        unconfirmed_replicas: if framework.is_service { unconfirmed_tasks(view, id) } else { 0 },
     }
 }
 

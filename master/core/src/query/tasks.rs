@@ -98,6 +98,7 @@ fn task_view(view: &View<'_>, id: TaskId, task: &Task) -> TaskView {
         agent: task.epoch.agent,
         agent_name: view.registry.agents.get(&task.epoch.agent).map(|agent| agent.info.name.clone()),
         state: state_of(view, task),
+        is_unconfirmed: is_unconfirmed(view, task),
         health: task.is_live().then(|| task.health()),
         reason: task.reason().filter(|_| !task.is_live()).cloned(),
         resources: task.resources.quantities().clone(),
@@ -115,6 +116,18 @@ fn task_view(view: &View<'_>, id: TaskId, task: &Task) -> TaskView {
 
 fn user_of<'a>(view: &View<'a>, id: TaskId) -> Option<&'a User> {
     view.registry.frameworks.get(&id.framework).map(|framework| &framework.user)
+}
+
+/// How many of a framework's tasks, but for its driver, are on agents that are reconnecting.
+pub(super) fn unconfirmed_tasks(view: &View<'_>, framework: FrameworkId) -> u64 {
+    let (first, last) = TaskId::all_of(framework).into_inner();
+    let tasks = view.tasks.range((Included(first), Included(last)));
+    tasks.filter(|(id, task)| !id.is_driver() && is_unconfirmed(view, task)).count() as u64
+}
+
+fn is_unconfirmed(view: &View<'_>, task: &Task) -> bool {
+    let agent = task.epoch.agent;
+    task.is_live() && view.agents.session(agent).is_none() && !view.registry.is_unreachable(agent)
 }
 
 /// The state that readers see, in which a live task on an unreachable agent is `Unreachable`.

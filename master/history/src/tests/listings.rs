@@ -13,6 +13,7 @@ const USERS: [&str; 3] = ["ana", "bo", "ana"];
 /// As the leader shows a task. Only its views have a note.
 fn known_view(task: &TaskRecord) -> TaskView {
     TaskView {
+        is_unconfirmed: false,
         id: task.id,
         name: task.name.clone(),
         kind: task.kind,

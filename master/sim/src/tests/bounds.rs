@@ -122,7 +122,7 @@ fn a_hold_behind_a_task_that_never_ends_gives_the_room_up() {
     assert_eq!(
         alone.at("1m").last_trouble(),
         "the room on n1 is held for big, which is ahead of it; with --max-time 5m or less it would run there now; \
-         that one has gathered 3 CPUs so far"
+         the hold has gathered 3 CPUs so far"
     );
     assert_eq!(alone.at("1h").first_starts(), [Some(0), None, Some(220)]);
 }

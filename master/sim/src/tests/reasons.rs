@@ -327,7 +327,7 @@ fn fifo_and_priority_are_named_with_who_is_ahead() {
         ("priority", high, "priority"),
     ] {
         let cause = cause(order, first);
-        assert!(cause.starts_with("a's a (fw-"), "{cause}");
+        assert!(cause.starts_with("a (fw-"), "{cause}");
         assert!(cause.ends_with(&format!("is ahead of it in the pool p, by {named} order")), "{cause}");
     }
 }

@@ -34,6 +34,8 @@ fn each_request_is_for_its_own_kinds_of_token() {
         (Request::Inspect(task), readers),
         (Request::Usage(Default::default()), readers),
         (Request::HistoryFault, readers),
+        (Request::SignOut(Time(1)), readers),
+        (Request::SignOut(Time(u64::MAX)), &[]),
         (Request::KillTask(task), owners),
         (Request::KillFramework(task.framework), owners),
         (Request::Read { agent: AgentId(1), read }, owners),

@@ -113,6 +113,13 @@ fn whatever_has_launched_on_too_old_an_agent_waits_for_a_newer_one() {
 }
 
 #[test]
+fn a_sign_out_that_an_old_master_would_not_honour_is_refused() {
+    let mut harness = Harness::of_version(Version::FIRST);
+    let viewer = harness.connect("viewer", PeerKind::Client);
+    assert_eq!(harness.request(viewer, Request::SignOut(Time(1))), Err(Refusal::Invalid(FOR_MASTERS.into())));
+}
+
+#[test]
 fn what_an_old_master_could_not_carry_on_with_is_refused_until_the_version_is_raised() {
     let mut harness = Harness::of_version(Version::FIRST);
     harness.agent("a", Vec::new());

@@ -96,6 +96,7 @@ impl Past {
             unlisted: 0,
             original_pool: None,
             original_priority: None,
+            unconfirmed_replicas: 0,
         })
     }
 
@@ -103,6 +104,7 @@ impl Past {
         let framework = self.frameworks.last().unwrap().id;
         let id = TaskId { framework, incarnation: 1, number: self.tasks.len() as u64 };
         self.tasks.push_mut(TaskView {
+            is_unconfirmed: false,
             id,
             name: None,
             kind: TaskKind::Command,
