@@ -122,6 +122,13 @@ impl Allocator {
         } else {
             self.place_in_line(unit, &hosts, now).unwrap_or_default()
         };
+        // The line goes by present holdings. Where minimums leave no share, an occupant gets ahead whenever its task ends.
+        if standing.contention == Contention::Next
+            && least(&standing.share, &unit.total).is_empty()
+            && matches!(self.rival(unit, &hosts, occupant.as_slice(), now), Rival::First(_))
+        {
+            standing.contention = Contention::Unknown;
+        }
         // Whoever is ahead takes even the room that is held.
         if !matches!(standing.contention, Contention::Behind { .. }) {
             let start = self.latest_start(unit, &hosts, now).filter(|_| !self.has_limited_rival(unit, now));

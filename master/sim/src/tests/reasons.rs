@@ -312,6 +312,16 @@ fn a_pool_at_exactly_its_share_is_not_starved() {
 }
 
 #[test]
+fn a_pool_that_minimums_leave_no_share_is_not_told_that_it_is_next() {
+    let sim = Sim::new("pools.a.min = '50%'\npools.b.min = '50%'", "cpus:4")
+        .jobs(&["a", "b", "c"], "duration = '40s'");
+    let outcome = sim.at("5m");
+    assert_eq!(outcome.first_starts()[2], None);
+    let words = outcome.last_trouble();
+    assert!(words.contains("its fair share is nothing") && !words.contains("next in line"), "{words}");
+}
+
+#[test]
 fn fifo_and_priority_are_named_with_who_is_ahead() {
     let cause = |order, first| {
         let sim = Sim::new(&format!("order = '{order}'"), "cpus:4");
